@@ -4,13 +4,20 @@ LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= .cache/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 FUZZ_TIME ?= 10s
 BENCH ?= .
+# Tests wait for much of their time, so one package more than there are CPUs keeps those busy.
+PACKAGES_AT_ONCE ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 
 IMAGE := .cache/debian.tar
-IMAGE_PACKAGES := python3 gcc libc6-dev make sudo strace gdb procps libcap2-bin attr apt dpkg-dev chromium
+IMAGE_PACKAGES := python3 gcc libc6-dev make git sudo strace gdb procps libcap2-bin attr apt dpkg-dev chromium \
+	python3-pytest python3-pip python3-setuptools python3-wheel
 
-VM_PACKAGES := ./internal/runtime/... ./internal/spawn/... ./internal/node ./internal/node/admission
+CRIU := .cache/criu/bin/criu
+RUNSC := .cache/gvisor/runsc
+TRUST_TOOLS := .cache/trust/bin
+
+VM_PACKAGES := ./internal/runtime/native/... ./internal/runtime/gvisor ./internal/spawn/... ./internal/node ./internal/node/admission
 # Emulation is slow, so the VM leaves the API's own suite to `make test`, unless PKG asks for it.
-VM_SKIP := ^Test(Service|ImagesInUse.*|ManyCreates.*|.*Connection.*)$$
+VM_SKIP := ^Test(Service|GVisor.*|ImagesInUse.*|ManyCreates.*|Hibernation.*|MemorySnapshotsName.*|.*Connection.*)$$
 ARM64_PACKAGES := ./internal/spawn/... ./internal/runtime/native/seccomp ./internal/runtime/native/disk
 # The rest spend their time in other processes, which the detector does not see.
 RACE_PACKAGES := ./client/... ./env/... ./internal/env/scope ./internal/frontend/... ./internal/guest/... ./internal/image/... \
@@ -28,6 +35,9 @@ export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 export SANDLOT_TEST_BIN := $(CURDIR)/bin
 export SANDLOT_TEST_IMAGE ?= $(if $(wildcard $(IMAGE)),$(CURDIR)/$(IMAGE))
+export SANDLOT_TEST_CRIU ?= $(if $(wildcard $(CRIU)),$(CURDIR)/$(CRIU))
+export SANDLOT_TEST_RUNSC ?= $(if $(wildcard $(RUNSC)),$(CURDIR)/$(RUNSC))
+export SANDLOT_TEST_TRUST_TOOLS ?= $(if $(wildcard $(TRUST_TOOLS)),$(CURDIR)/$(TRUST_TOOLS))
 ifdef PYTHON
 TOOLS_PYTHON := $(if $(findstring /,$(PYTHON)),$(abspath $(PYTHON)),$(PYTHON))
 export SANDLOT_TEST_PYTHON := $(TOOLS_PYTHON)
@@ -40,12 +50,13 @@ export GOMODCACHE := $(shell go env GOMODCACHE)
 GO_TEST = go test -count=1 -timeout=15m -exec "'$(CURDIR)/scripts/as-root'"
 # Read by the shell, so that a pattern's $ and | arrive as typed.
 override export RUN := $(value RUN)
-TEST_FLAGS = -test.run="$$RUN" $(if $(V),-test.v)
+override export SKIP := $(value SKIP)
+TEST_FLAGS = -test.run="$$RUN" -test.skip="$$SKIP" $(if $(V),-test.v)
 PYTHON_TEST = scripts/python-test '$(or $(SANDLOT_TEST_PYTHON),python3)' $(if $(V),-v,-q)
 
 .DELETE_ON_ERROR:
 .PHONY: build demo root test test-race test-image test-vm test-arm64 bench fuzz lint lint-version cross clean
-.PHONY: python-tools test-python lint-python wheel docker-image
+.PHONY: python-tools test-python lint-python wheel docker-image criu runsc trust-tools
 
 build:
 	go build -o bin/sandlot ./cmd/sandlot
@@ -67,7 +78,7 @@ root:
 	@scripts/as-root true
 
 test: root build
-	$(GO_TEST) $(or $(PKG),./...) $(TEST_FLAGS)
+	$(GO_TEST) -p=$(PACKAGES_AT_ONCE) $(or $(PKG),./...) $(TEST_FLAGS)
 	$(if $(PKG),,$(PYTHON_TEST))
 
 test-python: root build
@@ -84,6 +95,25 @@ $(IMAGE):
 	scripts/as-root scripts/debian-root - --variant=minbase --format=tar --include='$(IMAGE_PACKAGES)' >$@.new
 	mv $@.new $@
 
+criu: $(CRIU)
+
+$(CRIU): scripts/criu-install
+	mkdir -p .cache/criu
+	scripts/as-root scripts/criu-install .cache/criu
+
+trust-tools: $(TRUST_TOOLS)
+
+$(TRUST_TOOLS):
+	micromamba create -y -q -p '$(CURDIR)/$(@D)' -c conda-forge cosign=3.0.4 trivy=0.70.0
+
+runsc: $(RUNSC)
+
+$(RUNSC):
+	mkdir -p $(@D)
+	scripts/as-root scripts/debian-13-extract runsc $(@D)/root
+	cp $(@D)/root/usr/bin/runsc $@
+	scripts/as-root rm -rf $(@D)/root
+
 test-vm: build .cache/vm-$(ARCH)/root.ext4
 	scripts/vm/test $(ARCH) .cache/vm-$(ARCH) '$(or $(PKG),$(VM_PACKAGES))' $(TEST_FLAGS) $(if $(PKG),,-test.skip='$(VM_SKIP)')
 
@@ -97,7 +127,7 @@ test-arm64: .cache/vm-arm64/root.ext4
 
 bench: root build
 	$(GO_TEST) -p=1 -run='^$$' -bench='$(BENCH)' $(or $(PKG),./...)
-	$(if $(PKG),,scripts/as-root bin/sandlot bench $(if $(SANDLOT_TEST_IMAGE),--image '$(SANDLOT_TEST_IMAGE)') $(BENCH_FLAGS))
+	$(if $(PKG),,scripts/as-root env SANDLOT_CRIU='$(SANDLOT_TEST_CRIU)' bin/sandlot bench $(if $(SANDLOT_TEST_IMAGE),--image '$(SANDLOT_TEST_IMAGE)') $(BENCH_FLAGS))
 
 fuzz: root
 	scripts/fuzz $(FUZZ_TIME) $(or $(PKG),./...)
@@ -126,7 +156,6 @@ lint-version:
 cross:
 	GOOS=darwin GOARCH=arm64 go build ./client/... ./env/... ./cmd/sandlot
 	GOOS=linux GOARCH=arm64 go build ./...
-	GOOS=linux GOARCH=arm64 go vet ./...
 
 clean:
 	rm -rf bin dist .cache

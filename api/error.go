@@ -23,6 +23,8 @@ const (
 	CodeInvalidRequest   Code = "invalid_request"
 	CodeTooLarge         Code = "too_large"
 	CodeUnauthorized     Code = "unauthorized"
+	CodeForbidden        Code = "forbidden"
+	CodeQuotaExceeded    Code = "quota_exceeded"
 	CodeRouteNotFound    Code = "route_not_found"
 	CodeMethodNotAllowed Code = "method_not_allowed"
 	CodeCancelled        Code = "cancelled"
@@ -35,6 +37,18 @@ const (
 	CodeJobEnded            Code = "job_ended"
 	CodeDeadlineExceeded    Code = "deadline_exceeded"
 	CodeUnhealthy           Code = "unhealthy"
+
+	CodeJobParked Code = "job_parked"
+	CodeJobFenced Code = "job_fenced"
+
+	CodeSnapshotNotFound Code = "snapshot_not_found"
+	CodeSnapshotExists   Code = "snapshot_exists"
+	CodeSandboxReset     Code = "sandbox_reset"
+	// CodeCRIUUnavailable means that the node has no CRIU that works, and CodeDumpBlocked that something in the sandbox cannot be dumped.
+	CodeCRIUUnavailable Code = "criu_unavailable"
+	CodeDumpBlocked     Code = "dump_blocked"
+	CodeRestoreFailed   Code = "restore_failed"
+	CodeKeyUnavailable  Code = "key_unavailable"
 
 	CodeExecNotFound      Code = "exec_not_found"
 	CodeExecExists        Code = "exec_exists"
@@ -59,11 +73,37 @@ const (
 	CodeRegistryDenied      Code = "registry_denied"
 	CodeRegistryUnavailable Code = "registry_unavailable"
 
-	CodeNodeDiskFull    Code = "node_disk_full"
-	CodeNodeFull        Code = "node_full"
-	CodeHostUnsupported Code = "host_unsupported"
-	CodeUnavailable     Code = "unavailable"
-	CodeInternal        Code = "internal"
+	CodeInvalidDockerfile Code = "invalid_dockerfile"
+	CodeBuildFailed       Code = "build_failed"
+
+	CodeImageNotAllowed Code = "image_not_allowed"
+	CodeDigestRequired  Code = "digest_required"
+	CodeImageUnsigned   Code = "image_unsigned"
+	CodeImageVulnerable Code = "image_vulnerable"
+	CodeScanFailed      Code = "scan_failed"
+	CodeTierDamaged     Code = "tier_damaged"
+
+	CodeTaskNotFound Code = "task_not_found"
+	CodeInvalidTask  Code = "invalid_task"
+	// CodeTaskUnsupported names a part of the format that Sandlot does not run.
+	CodeTaskUnsupported Code = "task_unsupported"
+	CodeTaskUnhealthy   Code = "task_unhealthy"
+
+	// These are causes of a GradeResult.
+	CodeNoVerdict       Code = "no_verdict"
+	CodeInvalidVerdict  Code = "invalid_verdict"
+	CodeVerdictTampered Code = "verdict_tampered"
+	CodeVerifierTimeout Code = "verifier_timeout"
+	CodeVerifierKilled  Code = "verifier_killed"
+	// CodeAgentFailed is for whoever runs an agent that could not go on, as its model was out of reach.
+	CodeAgentFailed Code = "agent_failed"
+
+	CodeNodeDiskFull       Code = "node_disk_full"
+	CodeNodeFull           Code = "node_full"
+	CodeHostUnsupported    Code = "host_unsupported"
+	CodeRuntimeUnsupported Code = "runtime_unsupported"
+	CodeUnavailable        Code = "unavailable"
+	CodeInternal           Code = "internal"
 )
 
 type class struct {
@@ -76,6 +116,8 @@ var classes = map[Code]class{
 	CodeInvalidRequest:   {400, BlameClient, false},
 	CodeTooLarge:         {413, BlameClient, false},
 	CodeUnauthorized:     {401, BlameClient, false},
+	CodeForbidden:        {403, BlameClient, false},
+	CodeQuotaExceeded:    {409, BlameClient, false},
 	CodeRouteNotFound:    {404, BlameClient, false},
 	CodeMethodNotAllowed: {405, BlameClient, false},
 	CodeCancelled:        {499, BlameClient, false},
@@ -88,6 +130,17 @@ var classes = map[Code]class{
 	CodeJobEnded:            {409, BlameClient, false},
 	CodeDeadlineExceeded:    {504, BlamePlatform, true},
 	CodeUnhealthy:           {503, BlamePlatform, true},
+
+	CodeJobParked: {409, BlameClient, false},
+	CodeJobFenced: {409, BlameClient, false},
+
+	CodeSnapshotNotFound: {404, BlameClient, false},
+	CodeSnapshotExists:   {409, BlameClient, false},
+	CodeSandboxReset:     {409, BlameClient, false},
+	CodeCRIUUnavailable:  {501, BlamePlatform, false},
+	CodeDumpBlocked:      {409, BlameWorkload, false},
+	CodeRestoreFailed:    {500, BlamePlatform, false},
+	CodeKeyUnavailable:   {501, BlamePlatform, false},
 
 	CodeExecNotFound:      {404, BlameClient, false},
 	CodeExecExists:        {409, BlameClient, false},
@@ -112,11 +165,34 @@ var classes = map[Code]class{
 	CodeRegistryDenied:      {403, BlameClient, false},
 	CodeRegistryUnavailable: {502, BlamePlatform, true},
 
-	CodeNodeDiskFull:    {507, BlamePlatform, true},
-	CodeNodeFull:        {503, BlamePlatform, true},
-	CodeHostUnsupported: {501, BlamePlatform, false},
-	CodeUnavailable:     {503, BlamePlatform, true},
-	CodeInternal:        {500, BlamePlatform, true},
+	CodeInvalidDockerfile: {422, BlameClient, false},
+	CodeBuildFailed:       {422, BlameClient, false},
+
+	CodeImageNotAllowed: {403, BlameClient, false},
+	CodeDigestRequired:  {403, BlameClient, false},
+	CodeImageUnsigned:   {403, BlameClient, false},
+	CodeImageVulnerable: {403, BlameClient, false},
+	CodeScanFailed:      {502, BlamePlatform, true},
+	CodeTierDamaged:     {502, BlamePlatform, false},
+
+	CodeTaskNotFound:    {404, BlameClient, false},
+	CodeInvalidTask:     {422, BlameClient, false},
+	CodeTaskUnsupported: {422, BlameClient, false},
+	CodeTaskUnhealthy:   {422, BlameClient, false},
+
+	CodeNoVerdict:       {422, BlameWorkload, false},
+	CodeInvalidVerdict:  {422, BlameWorkload, false},
+	CodeVerdictTampered: {422, BlameWorkload, false},
+	CodeVerifierTimeout: {422, BlameWorkload, false},
+	CodeVerifierKilled:  {422, BlameWorkload, false},
+	CodeAgentFailed:     {502, BlameClient, true},
+
+	CodeNodeDiskFull:       {507, BlamePlatform, true},
+	CodeNodeFull:           {503, BlamePlatform, true},
+	CodeHostUnsupported:    {501, BlamePlatform, false},
+	CodeRuntimeUnsupported: {422, BlameClient, false},
+	CodeUnavailable:        {503, BlamePlatform, true},
+	CodeInternal:           {500, BlamePlatform, true},
 }
 
 // Error is a failure as the API reports it, in application/problem+json.

@@ -40,19 +40,21 @@ const (
 
 // ExecResult is what a command did.
 type ExecResult struct {
-	ExecID      string     `json:"exec_id"`
-	Outcome     Outcome    `json:"outcome" enum:"exited,signaled,timed_out,out_of_memory,cancelled"`
-	ExitCode    int        `json:"exit_code" doc:"The exit status, or 128 plus the signal that ended the command."`
-	Signal      int        `json:"signal,omitempty" doc:"The signal that ended the command."`
-	Stdout      string     `json:"stdout"`
-	Stderr      string     `json:"stderr"`
-	Truncated   bool       `json:"truncated" doc:"The middle of stdout or stderr was cut."`
-	StdoutBytes int64      `json:"stdout_bytes" doc:"Bytes written, cut ones included."`
-	StderrBytes int64      `json:"stderr_bytes" doc:"Bytes written, cut ones included."`
-	DurationMS  float64    `json:"duration_ms"`
-	Memory      *MemoryUse `json:"memory,omitempty" doc:"Present when a process was killed for memory while the command ran."`
+	ExecID        string     `json:"exec_id"`
+	Outcome       Outcome    `json:"outcome" enum:"exited,signaled,timed_out,out_of_memory,cancelled"`
+	ExitCode      int        `json:"exit_code" doc:"The exit status, or 128 plus the signal that ended the command."`
+	Signal        int        `json:"signal,omitempty" doc:"The signal that ended the command."`
+	Stdout        string     `json:"stdout"`
+	Stderr        string     `json:"stderr"`
+	Truncated     bool       `json:"truncated" doc:"The middle of stdout or stderr was cut."`
+	StdoutBytes   int64      `json:"stdout_bytes" doc:"Bytes written, cut ones included."`
+	StderrBytes   int64      `json:"stderr_bytes" doc:"Bytes written, cut ones included."`
+	DurationMS    float64    `json:"duration_ms"`
+	Memory        *MemoryUse `json:"memory,omitempty" doc:"Present when a process was killed for memory while the command ran."`
+	DeniedProgram string     `json:"denied_program,omitempty" doc:"The name of its first process that deny_programs killed."`
+	Fault         *Error     `json:"fault,omitempty" doc:"Why a file of the image could not be loaded for the sandbox. The blame is then the platform's, whatever the exit code."`
 
-	Blame   Blame        `json:"blame,omitempty" enum:"client,workload,platform" doc:"Absent on success. platform means that pressure on the node, not the sandbox's own limit, caused the kill or timeout."`
+	Blame   Blame        `json:"blame,omitempty" enum:"client,workload,platform" doc:"Absent on success. platform means that pressure on the node, not the sandbox's own limit, caused the kill or timeout, or that the image's files came late or not at all."`
 	QueueMS float64      `json:"queue_ms" doc:"Time waited before the start, for admission or for a busy shell. No part of duration_ms or of the timeout."`
 	Shell   *ShellStatus `json:"shell,omitempty" doc:"Present for a command in a persistent shell."`
 }
@@ -63,9 +65,19 @@ type ShellStatus struct {
 	Ended     bool `json:"ended" doc:"The shell died in this command; the next gets a fresh one."`
 }
 
-// OK reports whether the command exited by itself with status 0.
+// OK reports whether the command exited by itself with status 0, and met no fault.
 func (r *ExecResult) OK() bool {
-	return r.Outcome == OutcomeExited && r.ExitCode == 0
+	return r.Outcome == OutcomeExited && r.ExitCode == 0 && r.Fault == nil
+}
+
+// Disturbance returns an error if the platform is to blame for the result, which then says nothing of the workload.
+func (r *ExecResult) Disturbance() error {
+	if r.Fault != nil {
+		return r.Fault
+	} else if r.Blame == BlamePlatform {
+		return Errorf(CodeNodeFull, "pressure on the node kept a command from running as it would (%s)", r.Outcome)
+	}
+	return nil
 }
 
 // MemoryUse explains a memory kill.

@@ -11,6 +11,11 @@ const (
 	DefaultLeaseSeconds    = 60
 	DefaultDeadlineSeconds = 30
 	DefaultPageSize        = 1000
+	DefaultDiffSize        = 10000
+	DefaultParkSeconds     = 24 * 3600
+	DefaultSnapshotsKept   = 3
+	// DefaultSnapshotTTLSeconds is for a snapshot that has neither a name nor a job with a lease.
+	DefaultSnapshotTTLSeconds = 24 * 3600
 )
 
 // The bounds on requests. A later release may widen them.
@@ -24,6 +29,13 @@ const (
 
 	MaxTTLSeconds = 30 * 24 * 3600
 	MaxPageSize   = 10000
+	MaxDiffSize   = 1_000_000
+
+	MinSnapshotIntervalSeconds = 1
+	MaxSnapshotsKept           = 10000
+	// MinSecretBytes keeps a secret from being so short that hiding it would garble a trajectory.
+	MinSecretBytes  = 4
+	MaxSecretsBytes = 60 << 10 // all names and values of one sandbox
 
 	MaxLabels     = 64
 	MaxLabelBytes = 1024 // each key and each value

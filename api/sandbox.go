@@ -1,13 +1,22 @@
 // Package api holds the types, limits and error codes of Sandlot's HTTP API.
 package api
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // HostImage is the built-in image made of the node's own programs and libraries.
 const HostImage = "host"
 
-// RuntimeNative isolates a sandbox with the host kernel's namespaces.
-const RuntimeNative = "native"
+const (
+	// RuntimeNative isolates a sandbox with the host kernel's namespaces.
+	RuntimeNative = "native"
+	// RuntimeGVisor gives it a kernel of its own.
+	RuntimeGVisor = "gvisor"
+	// RuntimeDocker makes it a container of the host's Docker engine.
+	RuntimeDocker = "docker"
+)
 
 // CLIPath is where a sandbox made WithCLI has the sandlot program.
 const CLIPath = "/.sandlot/sandlot"
@@ -18,7 +27,9 @@ const ProxiedHeader = "Sandlot-Proxied"
 // CreateRequest describes a new sandbox. A zero field takes its default.
 type CreateRequest struct {
 	Image      string            `json:"image,omitempty" doc:"Image name, pulled if missing. Default: host."`
-	Runtime    string            `json:"runtime,omitempty" doc:"Default: native."`
+	Snapshot   string            `json:"snapshot,omitempty" doc:"A snapshot's ID or name, in place of image. Its sandbox's size, env, user, cwd and mounts are then the defaults."`
+	FilesOnly  bool              `json:"files_only,omitempty" doc:"Leave out the processes of a snapshot that has them."`
+	Runtime    string            `json:"runtime,omitempty" doc:"native, gvisor or docker. Default: the first of the node's runtimes."`
 	CPUs       float64           `json:"cpus,omitempty" doc:"CPU time limit, in cores. Default: 1."`
 	MemoryMB   int64             `json:"memory_mb,omitempty" doc:"Memory limit in MiB. Default: 1024."`
 	DiskMB     int64             `json:"disk_mb,omitempty" doc:"Size of the writable layer in MiB. Default: 10240."`
@@ -31,7 +42,18 @@ type CreateRequest struct {
 	TTLSeconds float64           `json:"ttl_seconds,omitempty" doc:"Time until the sandbox is destroyed. Default: 3600."`
 
 	Job                string  `json:"job,omitempty" doc:"The job to join. One that was never opened is a plain group with no lease."`
-	IdleTimeoutSeconds float64 `json:"idle_timeout_seconds,omitempty" doc:"Destroy the sandbox after this long with no command, transfer or connection under way. Default: never."`
+	IdleTimeoutSeconds float64 `json:"idle_timeout_seconds,omitempty" doc:"Do on_idle after this long with no command, transfer or connection under way. Default: never."`
+	OnIdle             Action  `json:"on_idle,omitempty" enum:"destroy,pause,hibernate" doc:"Default: destroy."`
+
+	Snapshots *SnapshotSchedule `json:"snapshots,omitempty"`
+	Secrets   map[string]string `json:"secrets,omitempty" doc:"Variables for every command, which the node never stores."`
+	Encrypted bool              `json:"encrypted,omitempty" doc:"Fail unless the node encrypts sandboxes at rest."`
+
+	Network      *Network        `json:"network,omitempty"`
+	Profile      Profile         `json:"profile,omitempty" enum:"default,strict"`
+	Seccomp      json.RawMessage `json:"seccomp,omitempty" doc:"A profile in Docker's format, which narrows the usual filter and implies no-new-privileges."`
+	DenyPrograms []string        `json:"deny_programs,omitempty" doc:"Names of programs to kill as they start. A tripwire: a renamed copy runs."`
+	Watch        []string        `json:"watch,omitempty" doc:"Absolute paths at or beneath which any open is a finding."`
 
 	Priority        int     `json:"priority,omitempty" doc:"From -100 to 100; higher leaves the queue first. Default: the job's, else 0."`
 	DeadlineSeconds float64 `json:"deadline_seconds,omitempty" doc:"Time that the create may take, in the queue and after it. A pull does not count. Default: the node's, 30."`
@@ -43,13 +65,16 @@ type CreateRequest struct {
 
 	Volumes []Volume `json:"volumes,omitempty" doc:"Files and directories of the node's host to mount."`
 	WithCLI bool     `json:"with_cli,omitempty" doc:"Mount the node's sandlot program, read-only, at /.sandlot/sandlot."`
+
+	Layers []string `json:"layers,omitempty" doc:"Images to stack on the image, bottom first; pulled if missing. With a snapshot, those that it lacks go beneath its changes."`
 }
 
 // Volume is a file or directory of the node's host, mounted in a sandbox.
 type Volume struct {
-	HostPath string `json:"host_path" doc:"Absolute, and beneath one of the node's volume roots."`
+	HostPath string `json:"host_path,omitempty" doc:"Absolute, and beneath one of the node's volume roots."`
 	Path     string `json:"path" doc:"Where the sandbox sees it: absolute, and made if missing."`
 	ReadOnly bool   `json:"read_only,omitempty" doc:"Always so beneath a read-only root."`
+	Dataset  string `json:"dataset,omitempty" doc:"An image to mount, read-only, in place of a host path. Pulled if missing."`
 }
 
 // Class says who yields when the node is short of CPU, memory or disk bandwidth.
@@ -116,6 +141,10 @@ type State string
 // The states of a sandbox.
 const (
 	StateRunning State = "running"
+	// StatePaused means that its processes are frozen, and StateHibernated that they are on disk.
+	// A request that needs them resumes it.
+	StatePaused     State = "paused"
+	StateHibernated State = "hibernated"
 	// StateLost means the platform lost the sandbox. Its record stays until it is destroyed or expires.
 	StateLost State = "lost"
 )
@@ -123,7 +152,7 @@ const (
 // Sandbox is the record of one sandbox. It leaves out the environment, which may hold secrets.
 type Sandbox struct {
 	ID        string            `json:"id" doc:"Opaque; lower-case letters and digits."`
-	State     State             `json:"state" doc:"running or lost."`
+	State     State             `json:"state" doc:"running, paused, hibernated or lost."`
 	Image     string            `json:"image"`
 	ImageID   string            `json:"image_id"`
 	Runtime   string            `json:"runtime"`
@@ -146,6 +175,26 @@ type Sandbox struct {
 
 	Volumes []Volume `json:"volumes,omitempty" doc:"As they are mounted."`
 	WithCLI bool     `json:"with_cli,omitempty"`
+
+	Layers   []string          `json:"layers,omitempty" doc:"The images stacked on its image, bottom first."`
+	ImageIDs map[string]string `json:"image_ids,omitempty" doc:"The ID of each of its layers and data sets, by name."`
+
+	Snapshot    string            `json:"snapshot,omitempty" doc:"The snapshot that it was created from."`
+	ForkedFrom  string            `json:"forked_from,omitempty" doc:"The sandbox that it was forked from."`
+	Generation  int               `json:"generation,omitempty" doc:"Rises with each reset, and each return from hibernation."`
+	OnIdle      Action            `json:"on_idle,omitempty"`
+	Parked      bool              `json:"parked,omitempty" doc:"Its job's lease has lapsed, and its TTL is stopped."`
+	Snapshots   *SnapshotSchedule `json:"snapshots,omitempty"`
+	SecretNames []string          `json:"secret_names,omitempty"`
+	Encrypted   bool              `json:"encrypted,omitempty"`
+
+	Network      *Network `json:"network,omitempty"`
+	Profile      Profile  `json:"profile,omitempty" doc:"Absent for the default."`
+	DenyPrograms []string `json:"deny_programs,omitempty"`
+	Watch        []string `json:"watch,omitempty"`
+	Monitored    bool     `json:"monitored,omitempty" doc:"Its processes are watched with eBPF."`
+
+	Task string `json:"task,omitempty" doc:"The ID of the task that it is a rollout of."`
 }
 
 // ListRequest selects one page of sandboxes, oldest first.
@@ -192,4 +241,8 @@ type NodeInfo struct {
 	PoolSize   int      `json:"pool_size" doc:"Blanks that the node keeps ready."`
 	PoolReady  int      `json:"pool_ready" doc:"Blanks ready now."`
 	Waivers    []string `json:"waivers,omitempty"`
+	Runtimes   []string `json:"runtimes" doc:"Those that a create may name. The first is the default."`
+	Snapshots  int      `json:"snapshots"`
+	Monitoring string   `json:"monitoring" doc:"on, off, or unavailable: and the cause."`
+	Encrypted  bool     `json:"encrypted,omitempty" doc:"It encrypts sandboxes' data at rest."`
 }

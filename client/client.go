@@ -20,6 +20,7 @@ package client
 
 import (
 	"context"
+	"crypto/ed25519"
 	"io"
 	"net"
 	"net/http"
@@ -47,11 +48,14 @@ const (
 type Client struct {
 	base          string
 	authorization string
+	signing       ed25519.PrivateKey // nil unless it signs
+	keyID         string
 	http          *http.Client
 	transport     *http.Transport // the Client's own, unused after WithHTTPClient
 	upgrades      func() http.RoundTripper
 	retryFor      time.Duration
 	reached       atomic.Bool // there has been a sign that the URL is right
+	owners        sync.Map    // by name, of the jobs that it keeps and that park
 }
 
 // Option changes a Client as it is made.
@@ -119,12 +123,15 @@ func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, e
 	return dialer.DialContext(ctx, network, address)
 }
 
-// FromEnv returns a client of the server at SANDLOT_URL, with the key in SANDLOT_API_KEY.
+// FromEnv returns a client of the server at SANDLOT_URL, with the key in SANDLOT_API_KEY. It signs if SANDLOT_SIGN is 1.
 func FromEnv(opts ...Option) (*Client, error) {
 	for _, name := range []string{"SANDLOT_URL", "SANDLOT_API_KEY"} {
 		if os.Getenv(name) == "" {
 			return nil, invalid("%s is not set", name)
 		}
+	}
+	if os.Getenv("SANDLOT_SIGN") == "1" {
+		opts = append(opts[:len(opts):len(opts)], WithSignatures())
 	}
 	return New(os.Getenv("SANDLOT_URL"), os.Getenv("SANDLOT_API_KEY"), opts...)
 }

@@ -11,8 +11,12 @@ import (
 )
 
 // PullImage has the node fetch an image, or refresh its tag. It calls progress, if that is not nil.
-func (c *Client) PullImage(ctx context.Context, req api.PullRequest, progress func(api.PullProgress)) (image *api.Image, err error) {
-	r := request{method: http.MethodPost, path: "/v1/images/pull", json: req}
+func (c *Client) PullImage(ctx context.Context, req api.PullRequest, progress func(api.PullProgress)) (*api.Image, error) {
+	return c.followPull(ctx, "/v1/images/pull", req, progress)
+}
+
+func (c *Client) followPull(ctx context.Context, path string, req api.PullRequest, progress func(api.PullProgress)) (image *api.Image, err error) {
+	r := request{method: http.MethodPost, path: path, json: req}
 	handle := func(line []byte) (bool, error) {
 		var event api.PullEvent
 		if err := json.Unmarshal(line, &event); err != nil {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 )
 
 const (
@@ -15,24 +16,31 @@ const (
 	minRenewalTimeout = time.Second
 )
 
-// JobLease keeps a job alive from this process. If the process dies, the job's sandboxes go.
+// JobLease keeps a job alive from this process. If the process dies, the job's sandboxes go, or are parked.
 type JobLease struct {
-	client *Client
-	name   string
-	stop   context.CancelFunc
-	done   chan struct{}
-	err    error // set before done is closed
+	client      *Client
+	name, owner string
+	stop        context.CancelFunc
+	done        chan struct{}
+	err         error // set before done is closed
 }
 
 // KeepJob opens a job and renews it in the background, at a third of its lease, until Close or
 // Abandon. ctx bounds only the opening.
+//
+// A job that parks is taken over from whoever has it. All of the Client's calls then act as its owner,
+// and those that concern the job fail with [api.CodeJobFenced] once another has opened it.
 func (c *Client) KeepJob(ctx context.Context, req api.JobRequest) (*JobLease, error) {
+	c.owners.Delete(req.Name)
 	job, err := c.OpenJob(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	renewing, stop := context.WithCancel(withoutKey(context.WithoutCancel(ctx)))
-	l := &JobLease{client: c, name: job.Name, stop: stop, done: make(chan struct{})}
+	if job.Owner != "" {
+		c.owners.Store(job.Name, job.Owner)
+	}
+	renewing, stop := context.WithCancel(api.WithOwner(withoutKey(context.WithoutCancel(ctx)), job.Owner))
+	l := &JobLease{client: c, name: job.Name, owner: job.Owner, stop: stop, done: make(chan struct{})}
 	go func() {
 		defer close(l.done)
 		l.err = l.renew(renewing, job)
@@ -43,7 +51,7 @@ func (c *Client) KeepJob(ctx context.Context, req api.JobRequest) (*JobLease, er
 // renew returns nil when ctx ends, or else why the lease is lost.
 func (l *JobLease) renew(ctx context.Context, job *api.Job) error {
 	for renewed, tried := time.Now(), time.Now(); ; {
-		lease := time.Duration(job.LeaseSeconds * float64(time.Second))
+		lease := duration.FromSeconds(job.LeaseSeconds)
 		period := max(lease/renewalsPerLease, minRenewalPeriod)
 		select {
 		case <-time.After(period - time.Since(tried)):
@@ -64,7 +72,7 @@ func (l *JobLease) renew(ctx context.Context, job *api.Job) error {
 		case !typed.Retryable && typed.Code != api.CodeCancelled:
 			return err
 		// A node that was down meanwhile may still hold the job, so it gets the usual time to say so.
-		case time.Since(renewed) > lease+l.client.retryFor:
+		case time.Since(renewed) > lease+duration.FromSeconds(job.ParkSeconds)+l.client.retryFor:
 			return api.Errorf(api.CodeUnavailable, "job %s was not renewed in time: %s", l.name, typed.Detail)
 		}
 	}
@@ -72,6 +80,9 @@ func (l *JobLease) renew(ctx context.Context, job *api.Job) error {
 
 // Name returns the job's name, for [api.CreateRequest.Job].
 func (l *JobLease) Name() string { return l.name }
+
+// Parks reports whether the job's sandboxes outlast a lapse of its lease.
+func (l *JobLease) Parks() bool { return l.owner != "" }
 
 // Done is closed when the renewing has stopped: the lease is lost, closed or abandoned.
 func (l *JobLease) Done() <-chan struct{} { return l.done }
@@ -93,9 +104,13 @@ func (l *JobLease) Abandon() {
 	<-l.done
 }
 
-// Close stops the renewing, ends the job and destroys its sandboxes.
+// Close stops the renewing, ends the job and destroys its sandboxes, unless another has taken it over.
 func (l *JobLease) Close(ctx context.Context) error {
 	l.Abandon()
-	_, err := l.client.DeleteJob(ctx, l.name)
+	_, err := l.client.DeleteJob(api.WithOwner(ctx, l.owner), l.name)
+	if api.CodeOf(err) == api.CodeJobFenced {
+		return nil
+	}
+	l.client.owners.CompareAndDelete(l.name, l.owner)
 	return err
 }

@@ -37,7 +37,9 @@ func (c *Client) upgrade(ctx context.Context, path string) (net.Conn, error) {
 	if err != nil {
 		return nil, invalid("%w", err)
 	}
-	req.Header = http.Header{"Authorization": {c.authorization}, "Connection": {"Upgrade"}, "Upgrade": {"tcp"}}
+	req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"tcp"}}
+	c.identify(ctx, req.Header)
+	c.authenticate(req, nil)
 	reply, err := c.upgrades().RoundTrip(req)
 	if err != nil {
 		return nil, transportError(ctx, err)

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -63,13 +64,18 @@ func (c *Client) send(ctx context.Context, r *request) (io.ReadCloser, error) {
 		release()
 		return nil, invalid("%w", err)
 	}
-	req.Header.Set("Authorization", c.authorization)
+	c.identify(ctx, req.Header)
 	if media != "" {
 		req.Header.Set("Content-Type", media)
 	}
 	if r.key != "" {
 		req.Header.Set(api.IdempotencyHeader, r.key)
 	}
+	var text []byte
+	if r.json != nil {
+		text = body.(*bytes.Buffer).Bytes()
+	}
+	c.authenticate(req, text)
 	reply, err := c.http.Do(req) //nolint:bodyclose // replyBody closes it
 	if err != nil {
 		release()
@@ -83,6 +89,18 @@ func (c *Client) send(ctx context.Context, r *request) (io.ReadCloser, error) {
 	}
 	c.reached.Store(true)
 	return stream, nil
+}
+
+// identify says which jobs the caller owns.
+func (c *Client) identify(ctx context.Context, header http.Header) {
+	if owner := api.Owner(ctx); owner != "" {
+		header.Set(api.OwnerHeader, owner)
+		return
+	}
+	c.owners.Range(func(_, owner any) bool {
+		header.Add(api.OwnerHeader, owner.(string))
+		return true
+	})
 }
 
 type replyBody struct {

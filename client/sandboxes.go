@@ -27,6 +27,9 @@ func (c *Client) CreateBatch(ctx context.Context, req api.BatchRequest) (*api.Ba
 }
 
 func checkCreate(req api.CreateRequest) error {
+	if requireUTF8(nil, req.Secrets) != nil {
+		return invalid("a secret must be UTF-8")
+	}
 	texts := []string{req.Image, req.User, req.Cwd, req.Job}
 	for _, volume := range req.Volumes {
 		texts = append(texts, volume.HostPath, volume.Path)
@@ -78,6 +81,9 @@ func (c *Client) Usage(ctx context.Context, id string) (*api.Usage, error) {
 func (c *Client) Events(ctx context.Context, id string, req api.EventsRequest) (*api.EventList, error) {
 	query := url.Values{}
 	addPage(query, req.Limit, req.Cursor)
+	if req.WaitSeconds != 0 {
+		query.Set("wait_seconds", strconv.Itoa(req.WaitSeconds))
+	}
 	return fetch[api.EventList](ctx, c, request{method: http.MethodGet, path: sandboxPath(id) + "/events", query: query})
 }
 

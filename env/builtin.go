@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/env/extract"
+	"github.com/sandlot-rl/sandlot/internal/env/scope"
 	"github.com/sandlot-rl/sandlot/internal/pyjson"
 	"github.com/sandlot-rl/sandlot/internal/suggest"
 )
@@ -21,21 +22,26 @@ const (
 	generatorKey, generatorName = "generator", "sandlot"
 	// generatedTasks is the default size of an environment that makes its own.
 	generatedTasks = 500
-	// pathKey is the param that names a file of tasks.
+	// pathKey is the param that names a file or a directory of tasks.
 	pathKey = "path"
 
 	instructionKey = "instruction"
+	outcomeName    = "correctness"
 )
 
 // plan is a built-in environment whose config has been checked.
 type plan struct {
 	sandbox *api.CreateRequest // what it runs code in, if anything
 	open    func(context.Context, backing) (Environment, error)
+
+	// findTasks, if set, gives tasks. Only the process that has the node calls it, before any open.
+	findTasks func() (scope.TaskSet, error)
+	tasks     scope.TaskSet
 }
 
 // builtIns is by adapter.
 func builtIns() map[string]func(Config) (*plan, error) {
-	return map[string]func(Config) (*plan, error){sudokuName: planSudoku, "qa": planQA, "code": planCode, "shell": planShell}
+	return map[string]func(Config) (*plan, error){sudokuName: planSudoku, "qa": planQA, "code": planCode, "shell": planShell, "tasks": planTasks}
 }
 
 // builtIn returns nil if another server is to run the environment.
@@ -138,7 +144,7 @@ type verdict struct {
 }
 
 func (v verdict) rewards() Rewards {
-	signal := Signal{Name: "correctness", Type: RewardOutcome, Reward: new(0.0), Feedback: v.feedback, Metadata: Object{"extracted": v.extracted}}
+	signal := Signal{Name: outcomeName, Type: RewardOutcome, Reward: new(0.0), Feedback: v.feedback, Metadata: Object{"extracted": v.extracted}}
 	if v.passed {
 		*signal.Reward = 1
 	}

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/env/grader"
@@ -19,8 +17,6 @@ const (
 	workDir = "/work"
 	// agentUser cannot change the programs that a check runs.
 	agentUser = "1000:1000"
-	// shellIdleLimit ends the sandbox of an episode that nobody steps or releases.
-	shellIdleLimit = time.Hour
 	// setupLimit bounds a task's setup, in seconds.
 	setupLimit = 600
 )
@@ -37,7 +33,7 @@ type shellParams struct {
 func planShell(c Config) (*plan, error) {
 	var params shellParams
 	b, err := newBase(c, &params, "You have a Linux machine with no network. Work in "+workDir+" with the tools, and call submit when you are done.")
-	if err := cmp.Or(err, pyjson.Under("params", checkRange("max_steps", params.MaxSteps, 1, 10000))); err != nil {
+	if err := cmp.Or(err, pyjson.Under("params", checkRange("max_steps", params.MaxSteps, 1, maxEpisodeSteps))); err != nil {
 		return nil, err
 	}
 	sandbox, err := sandboxFor(c, params.Image, params.MemoryMB, params.CPUs, params.TimeoutSeconds)
@@ -45,7 +41,7 @@ func planShell(c Config) (*plan, error) {
 		err = b.generates(c)
 	}
 	if err == nil && c.Segmenter != nil {
-		err = pyjson.Mismatch(segmenterKey, "applies only to a single-turn environment")
+		err = errNotSingleTurn
 	}
 	if err != nil {
 		return nil, err
@@ -53,9 +49,10 @@ func planShell(c Config) (*plan, error) {
 	// The setup, the commands, and two tries of the check.
 	b.spec.Metadata[longestStepKey] = setupLimit + (2+grader.Patience)*math.Ceil(params.TimeoutSeconds) + nodeSeconds
 	sandbox.User, sandbox.Cwd, sandbox.Env = agentUser, workDir, map[string]string{"HOME": workDir}
-	sandbox.IdleTimeoutSeconds = shellIdleLimit.Seconds()
-	b.tools, b.spec.MaxSteps, b.spec.IsMultiTurn, b.spec.PureStep = shellTools(), params.MaxSteps, true, false
-	return &plan{sandbox: sandbox, open: func(ctx context.Context, with backing) (Environment, error) {
+	sandbox.IdleTimeoutSeconds = idleLimit.Seconds()
+	b.tools = workbenchTools(workDir, textParameter("answer", "The answer, if the task asks for one.", false))
+	b.spec.MaxSteps, b.spec.IsMultiTurn, b.spec.PureStep = params.MaxSteps, true, false
+	return &plan{sandbox: sandbox, open: func(_ context.Context, with backing) (Environment, error) {
 		task := func(index int) shellTask { return generateShellTask(b.random(index), index) }
 		if params.Path != "" {
 			tasks, err := readTasks(c, &b, params.Path, parseShellTask)
@@ -64,30 +61,18 @@ func planShell(c Config) (*plan, error) {
 			}
 			task = func(index int) shellTask { return tasks[index] }
 		}
-		open := func(context.Context) (Environment, error) {
-			return &shellEpisode{base: &b, params: params, sandboxes: with, taskAt: task}, nil
-		}
-		first, _ := open(ctx)
-		return &shellEnvironment{newTrajectories(first, open, maxInstances), with.close}, nil
+		return newWorkbenches(with, recordedRewards, func() Environment {
+			return &shellEpisode{workbench: workbench{base: &b, sandboxes: with}, params: params, taskAt: task}
+		}), nil
 	}}, nil
 }
 
-type shellEnvironment struct {
-	*trajectories
-	close func() error
-}
-
-func (s *shellEnvironment) Close() error { return errors.Join(s.trajectories.Close(), s.close()) }
-
 // shellEpisode is one episode at a time. Its sandbox starts at the first command, so a reset costs nothing.
 type shellEpisode struct {
-	*base
-	params    shellParams
-	sandboxes Sandboxes
-	taskAt    func(int) shellTask
-
-	task    shellTask
-	sandbox string
+	workbench
+	params shellParams
+	taskAt func(int) shellTask
+	task   shellTask
 }
 
 // shellHidden has the verdict once the episode has ended.
@@ -109,39 +94,9 @@ func (s *shellEpisode) Reset(_ context.Context, req ResetRequest) (State, Object
 	return s.firstState(req, index, s.task.prompt, hidden)
 }
 
-func (s *shellEpisode) Release(ctx context.Context, _ State) error {
-	id := s.sandbox
-	if s.sandbox = ""; id == "" {
-		return nil
-	}
-	return s.sandboxes.Destroy(ctx, id)
-}
-
-// Close leaves any sandbox to the scope, as a step may be using it.
-func (s *shellEpisode) Close() error { return nil }
-
 // asRoot runs a task's own script, with none of the agent's start-up files.
 func (s *shellEpisode) asRoot(ctx context.Context, script string, timeoutSeconds float64) (*api.ExecResult, error) {
 	return s.exec(ctx, api.ExecRequest{Command: script, User: "0:0", Env: map[string]string{"HOME": "/root"}, TimeoutSeconds: timeoutSeconds})
-}
-
-var errSpoilt = platformError(TypeSandboxError, "the node cut a command short: start the episode again")
-
-// exec fails if the platform spoilt the command. A busy node cannot tell an endless loop from a
-// command that it starved, so the agent's own timeouts are for the agent to deal with.
-func (s *shellEpisode) exec(ctx context.Context, req api.ExecRequest) (*api.ExecResult, error) {
-	req.MaxOutputBytes = maxToolOutputBytes
-	result, err := s.sandboxes.Exec(ctx, s.sandbox, req)
-	if api.CodeOf(err) == api.CodeSandboxNotFound {
-		return nil, platformError(TypeSandboxError, "start the episode again: %s", err.Error())
-	}
-	if err != nil || req.User == "" && result.Outcome == api.OutcomeTimedOut {
-		return result, err
-	}
-	if result.Blame == api.BlamePlatform || result.Outcome == api.OutcomeCancelled {
-		return nil, errSpoilt
-	}
-	return result, nil
 }
 
 func (s *shellEpisode) prepare(ctx context.Context) (err error) {
@@ -162,13 +117,11 @@ func (s *shellEpisode) prepare(ctx context.Context) (err error) {
 }
 
 func (s *shellEpisode) Step(ctx context.Context, state State, action Action) (result StepResult, err error) {
-	turn, err := s.takeTurn(ctx, action)
+	turn, err := s.takeTurn(ctx, action, seconds(s.params.TimeoutSeconds), s.prepare)
 	if err != nil {
 		return result, err
 	}
-	seen := &state.Observation
-	seen.Messages, seen.ToolResults, seen.State = slices.Concat(seen.Messages, turn.messages), turn.results, &Content{Text: turn.view}
-	state.Metadata.Step++
+	state = turn.after(state)
 	result.Terminated, result.Truncated = turn.submitted, !turn.submitted && state.Metadata.Step >= s.params.MaxSteps
 	if state.Metadata.IsTerminal = result.Terminated || result.Truncated; state.Metadata.IsTerminal {
 		v, err := s.judge(ctx, turn.answer)
@@ -205,11 +158,6 @@ func (s *shellEpisode) judge(ctx context.Context, answer string) (v verdict, err
 		return v, nil
 	}
 	return v, err
-}
-
-// ComputeRewards needs no instance, as the verdict is in the state.
-func (*shellEnvironment) ComputeRewards(_ context.Context, _ State, _ Action, next State) (Rewards, error) {
-	return recordedRewards(next)
 }
 
 func (*shellEpisode) ComputeRewards(_ context.Context, _ State, _ Action, next State) (Rewards, error) {

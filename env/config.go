@@ -13,6 +13,7 @@ import (
 	"github.com/google/shlex"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/env/extract"
 	"github.com/sandlot-rl/sandlot/internal/env/segment"
 	"github.com/sandlot-rl/sandlot/internal/env/yamlconfig"
@@ -22,8 +23,8 @@ import (
 // Config describes one environment, with the keys of llenvs.
 type Config struct {
 	Name string `json:"name" py:"required"`
-	// Adapter is sudoku, qa, code or shell for a built-in environment, and otherwise one of llenvs's.
-	// The default is the name if that is qa, code or shell, and else reasoning_gym.
+	// Adapter is sudoku, qa, code, shell or tasks for a built-in environment, and otherwise one of llenvs's.
+	// The default is the name if that is qa, code, shell or tasks, and else reasoning_gym.
 	Adapter string `json:"adapter"`
 	// Size is the number of tasks; zero is the adapter's default.
 	Size int    `json:"size" py:"null"`
@@ -106,7 +107,7 @@ const (
 
 func (c *Container) timeout() time.Duration { return cmp.Or(seconds(c.Timeout), defaultTimeout) }
 
-func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+var seconds = duration.FromSeconds
 
 // Command is a program and its arguments. In a config it may be one string, which is split as a shell would.
 type Command []string

@@ -38,6 +38,12 @@ func open(ctx context.Context, config Config, o options) (e Environment, err err
 	if err != nil {
 		return nil, err
 	}
+	if p != nil && p.findTasks != nil && o.sandboxes == nil {
+		if p.tasks, err = p.findTasks(); err != nil {
+			return nil, err
+		}
+		config.Size = len(p.tasks.Dirs) // for a server, which never sees them
+	}
 	if config.Container == nil && p != nil {
 		e, err = openLocal(ctx, config, p, o)
 	} else {
@@ -64,7 +70,7 @@ func open(ctx context.Context, config Config, o options) (e Environment, err err
 func openLocal(ctx context.Context, config Config, p *plan, o options) (Environment, error) {
 	with := backing{Sandboxes: o.sandboxes, close: func() error { return nil }}
 	if p.sandbox != nil && o.sandboxes == nil {
-		s, err := o.openScope(ctx, *p.sandbox, config.Name+" never runs a model's code outside a sandbox")
+		s, err := o.openScopeFor(ctx, config, p)
 		if err != nil {
 			return nil, err
 		}
@@ -84,6 +90,15 @@ func openLocal(ctx context.Context, config Config, p *plan, o options) (Environm
 type backing struct {
 	Sandboxes
 	close func() error
+}
+
+// openScopeFor gets the right to make a built-in environment's sandboxes.
+func (o options) openScopeFor(ctx context.Context, config Config, p *plan) (*scope.Scope, error) {
+	s, err := o.openScope(ctx, *p.sandbox, config.Name+" never runs a model's code outside a sandbox")
+	if err == nil {
+		s.UseTasks(p.tasks)
+	}
+	return s, err
 }
 
 // openScope gets the right to make sandboxes like template. why explains the need.

@@ -79,6 +79,6 @@ func nodeFromEnv(context.Context) (*client.Client, error) {
 	if err != nil {
 		return nil, api.Errorf(api.CodeOf(err), "%w: run `sudo sandlot serve`, and set SANDLOT_URL and SANDLOT_API_KEY", err)
 	}
-	shared, _ := clientsFromEnv.LoadOrStore(os.Getenv("SANDLOT_URL")+"\x00"+os.Getenv("SANDLOT_API_KEY"), c)
+	shared, _ := clientsFromEnv.LoadOrStore([...]string{os.Getenv("SANDLOT_URL"), os.Getenv("SANDLOT_API_KEY"), os.Getenv("SANDLOT_SIGN")}, c)
 	return shared.(*client.Client), nil
 }

@@ -60,7 +60,7 @@ func (r *remote) start(ctx context.Context) (_ Environment, err error) {
 	}
 	var offer *scope.Offer
 	if r.plan != nil && r.plan.sandbox != nil {
-		s, err := r.openScope(ctx, *r.plan.sandbox, r.config.Name+" never runs a model's code outside a sandbox")
+		s, err := r.openScopeFor(ctx, r.config, r.plan)
 		if err != nil {
 			return nil, err
 		}

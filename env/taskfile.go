@@ -70,8 +70,7 @@ func (r *row) require(keys ...string) []string {
 	return texts
 }
 
-// readTasks reads a JSON Lines file, plain or gzipped. It keeps the config's difficulties, shuffles if
-// there is a seed, cuts to the size, and sets b's length.
+// readTasks reads a JSON Lines file, plain or gzipped. It keeps the config's difficulties, and chooses among those.
 func readTasks[T any](c Config, b *base, path string, parse func(*row) T) ([]T, error) {
 	tasks, err := readRows(path, c.Difficulties, parse)
 	switch {
@@ -82,6 +81,11 @@ func readTasks[T any](c Config, b *base, path string, parse func(*row) T) ([]T, 
 	case len(tasks) == 0:
 		return nil, clientError(TypeValueError, "%s has no tasks", path)
 	}
+	return chooseTasks(c, b, tasks), nil
+}
+
+// chooseTasks shuffles if there is a seed, cuts to the size, and sets b's length.
+func chooseTasks[T any](c Config, b *base, tasks []T) []T {
 	if c.Seed != nil {
 		b.random(0).Shuffle(len(tasks), func(i, j int) { tasks[i], tasks[j] = tasks[j], tasks[i] })
 	}
@@ -89,7 +93,7 @@ func readTasks[T any](c Config, b *base, path string, parse func(*row) T) ([]T, 
 		tasks = slices.Clone(tasks[:c.Size])
 	}
 	b.length = len(tasks)
-	return tasks, nil
+	return tasks
 }
 
 func readRows[T any](path string, difficulties []string, parse func(*row) T) (tasks []T, err error) {

@@ -18,33 +18,40 @@ import (
 const module = "github.com/sandlot-rl/sandlot/"
 
 // mayImport lists, for each tree of packages, the trees of this module that its source may import
-// beside its own. The longest match decides. Tests, and packages that serve only them, are free.
+// beside its own and internal/duration. The longest match decides. Tests, and packages that serve only them, are free.
 var mayImport = map[string][]string{
 	"api":                 {},
 	"client":              {"api"},
-	"env":                 {"api", "client", "internal/env", "internal/jsonl", "internal/pyjson", "internal/suggest"},
+	"env":                 {"api", "client", "internal/env", "internal/jsonl", "internal/pyjson", "internal/suggest", "internal/task/taskdir"},
 	"internal/env":        {"api", "client", "internal/pyjson", "internal/service/relay", "internal/suggest"},
+	"internal/durable":    {},
+	"internal/duration":   {},
 	"internal/jsonl":      {"api"},
 	"internal/pyjson":     {"internal/suggest"},
 	"internal/suggest":    {},
 	"examples":            {"api", "client", "env"},
 	"cmd/sandlot":         {"internal/cli"},
-	"cmd/sandlot-guest":   {"internal/guest"},
+	"cmd/sandlot-guest":   {"internal/guest", "internal/image/lazy/relay"},
 	"internal/spawn":      {},
 	"internal/guest/wire": {"api"},
 	"internal/guest":      {"api", "internal/spawn"},
 	"internal/service":    {"api"},
-	"internal/image":      {"api"},
-	"internal/runtime":    {"api", "internal/guest/wire", "internal/spawn"},
-	"internal/node":       {"api", "internal/guest/wire", "internal/image", "internal/runtime", "internal/service"},
-	"internal/frontend":   {"api", "internal/service"},
-	"internal/bench":      {"api", "client", "env"},
-	"internal/demo":       {"api", "client"},
-	"internal/cli":        {"api", "client", "env", "internal/bench", "internal/demo", "internal/env", "internal/frontend", "internal/jsonl", "internal/pyjson", "internal/node", "internal/runtime", "internal/service"},
+	"internal/security":   {"api", "internal/durable", "internal/service"},
+	"internal/seal":       {"api"},
+	"internal/snapshot":   {"api", "internal/durable", "internal/image", "internal/runtime/native/disk", "internal/seal"},
+	"internal/image":      {"api", "internal/durable"},
+	"internal/runtime":    {"api", "internal/durable", "internal/guest/wire", "internal/image/delta", "internal/security/egress", "internal/spawn"},
+	"internal/task":       {"api", "internal/durable", "internal/image/delta", "internal/service", "internal/suggest"},
+	"internal/task/eval":  {"api", "client", "env", "internal/jsonl", "internal/service", "internal/task"},
+	"internal/node":       {"api", "internal/task", "internal/guest/wire", "internal/image", "internal/runtime", "internal/seal", "internal/security", "internal/service", "internal/snapshot"},
+	"internal/frontend":   {"api", "internal/security/access", "internal/service"},
+	"internal/bench":      {"api", "client", "env", "internal/jsonl", "internal/runtime/docker"},
+	"internal/demo":       {"api", "client", "examples/tasks", "internal/task/eval", "internal/task/taskdir"},
+	"internal/cli":        {"api", "client", "env", "internal/bench", "internal/demo", "internal/env", "internal/frontend", "internal/image/fetch", "internal/jsonl", "internal/pyjson", "internal/node", "internal/runtime", "internal/security", "internal/service", "internal/task/eval", "internal/task/taskdir"},
 }
 
 // lean trees may import no other module but x/sys: they are in every sandbox, or in users' programs.
-var lean = []string{"api", "client", "internal/guest", "internal/spawn", "cmd/sandlot-guest"}
+var lean = []string{"api", "client", "internal/duration", "internal/guest", "internal/image/lazy/relay", "internal/spawn", "cmd/sandlot-guest"}
 
 func within(path string, trees ...string) bool {
 	return slices.ContainsFunc(trees, func(tree string) bool { return path == tree || strings.HasPrefix(path, tree+"/") })
@@ -77,7 +84,7 @@ func TestImportBoundaries(t *testing.T) {
 			imported, _ := strconv.Unquote(spec.Path.Value)
 			own, inModule := strings.CutPrefix(imported, module)
 			outside := !inModule && strings.Contains(strings.Split(imported, "/")[0], ".") && !within(imported, "golang.org/x/sys")
-			if inModule && !within(own, tree) && !within(own, mayImport[tree]...) || outside && within(pkg, lean...) {
+			if inModule && !within(own, tree, "internal/duration") && !within(own, mayImport[tree]...) || outside && within(pkg, lean...) {
 				t.Errorf("%s may not import %s", path, imported)
 			}
 		}

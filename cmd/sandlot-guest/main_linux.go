@@ -3,18 +3,34 @@
 //go:debug updatemaxprocs=0
 //go:debug decoratemappings=0
 
-// Sandlot-guest is PID 1 of every sandbox. The node starts it; it is of no use by hand.
+// Sandlot-guest is PID 1 of every sandbox, and the relay of lazy layers. The node starts it; it is of no use by hand.
 package main
 
 import (
 	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/internal/guest"
+	"github.com/sandlot-rl/sandlot/internal/image/lazy/relay"
 )
 
+// A process has its first thread's name, and only init is sure to run on that thread.
+func init() {
+	_ = unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(unsafe.StringData("sandlot-guest\x00"))), 0, 0, 0) // it is only a label
+}
+
 func main() {
-	if err := guest.Run(os.Args[1:]); err != nil {
+	if err := run(os.Args[1:]); err != nil {
 		os.Stderr.WriteString("sandlot-guest: " + err.Error() + "\n")
 		os.Exit(1)
 	}
+}
+
+func run(args []string) error {
+	if len(args) == 2 && args[0] == relay.Command {
+		return relay.Run(args[1])
+	}
+	return guest.Run(args)
 }

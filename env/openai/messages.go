@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/env"
@@ -82,6 +83,10 @@ type completion struct {
 			} `json:"tool_calls"`
 		} `json:"message" py:"required"`
 	} `json:"choices"`
+	Usage *struct {
+		PromptTokens     int `json:"prompt_tokens"`
+		CompletionTokens int `json:"completion_tokens"`
+	} `json:"usage"`
 }
 
 // maxArgumentDepth leaves room for the messages that arguments travel in.
@@ -95,10 +100,10 @@ func tooDeep(value any, levels int) bool {
 	return levels < 0 || slices.ContainsFunc(parts, func(part any) bool { return tooDeep(part, levels-1) })
 }
 
-func actionOf(body []byte) (env.Action, error) {
+func completionOf(body []byte, took time.Duration) (Completion, error) {
 	var c completion
 	if err := env.Unmarshal(body, &c); err != nil || len(c.Choices) == 0 {
-		return env.Action{}, failure(api.BlamePlatform, "the endpoint's reply is no chat completion: %.500s", body)
+		return Completion{}, failure(api.BlamePlatform, "the endpoint's reply is no chat completion: %.500s", body)
 	}
 	message := c.Choices[0].Message
 	action := env.Action{Text: message.Content}
@@ -110,5 +115,8 @@ func actionOf(body []byte) (env.Action, error) {
 		}
 		action.ToolCalls = append(action.ToolCalls, env.ToolCall{ID: cmp.Or(call.ID, "call_"+rand.Text()), Name: call.Function.Name, Arguments: arguments})
 	}
-	return action, nil
+	if c.Usage == nil {
+		return Completion{Action: action, Took: took}, nil
+	}
+	return Completion{action, c.Usage.PromptTokens, c.Usage.CompletionTokens, took}, nil
 }

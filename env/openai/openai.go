@@ -59,36 +59,52 @@ func failure(blame api.Blame, format string, args ...any) error {
 
 // Respond asks for one completion. It tries again, six times in all, if the endpoint is busy or out of reach.
 func (m *Model) Respond(ctx context.Context, messages []env.Object, tools []env.Tool) (env.Action, error) {
+	completion, err := m.Complete(ctx, messages, tools)
+	return completion.Action, err
+}
+
+// Completion is an action and its cost.
+type Completion struct {
+	env.Action
+	// The counts are the endpoint's, and zero if it gives none.
+	InputTokens, OutputTokens int
+	// Took leaves out the attempts that failed.
+	Took time.Duration
+}
+
+// Complete is Respond with the cost.
+func (m *Model) Complete(ctx context.Context, messages []env.Object, tools []env.Tool) (Completion, error) {
 	if u, err := url.Parse(m.BaseURL); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
-		return env.Action{}, failure(api.BlameClient, "the model's base URL must look like http://HOST:PORT/v1")
+		return Completion{}, failure(api.BlameClient, "the model's base URL must look like http://HOST:PORT/v1")
 	}
 	request, err := requestFor(messages, tools)
 	if err != nil {
-		return env.Action{}, err
+		return Completion{}, err
 	}
 	maps.Copy(request, m.Params)
 	request["model"] = m.Name
 	body, err := env.Marshal(request)
 	if err != nil {
-		return env.Action{}, failure(api.BlameClient, "%v", err)
+		return Completion{}, failure(api.BlameClient, "%v", err)
 	}
 	for attempt := 1; ; attempt++ {
+		began := time.Now()
 		reply, err := m.post(ctx, body)
 		switch status := reply.status; {
 		case ctx.Err() != nil:
-			return env.Action{}, ctx.Err()
+			return Completion{}, ctx.Err()
 		case err != nil:
 		case status == http.StatusOK:
-			return actionOf(reply.body)
+			return completionOf(reply.body, time.Since(began))
 		case status < 500 && tooLong().Match(reply.body) || status == http.StatusRequestEntityTooLarge:
-			return env.Action{}, &env.Error{Type: env.TypeContextLengthError, Message: fmt.Sprintf("%.500s", reply.body), Blame: api.BlameClient}
+			return Completion{}, &env.Error{Type: env.TypeContextLengthError, Message: fmt.Sprintf("%.500s", reply.body), Blame: api.BlameClient}
 		case status < 500 && status != http.StatusTooManyRequests && status != http.StatusRequestTimeout:
-			return env.Action{}, failure(api.BlameClient, "the endpoint answered %d: %.500s", status, reply.body)
+			return Completion{}, failure(api.BlameClient, "the endpoint answered %d: %.500s", status, reply.body)
 		default:
 			err = fmt.Errorf("it answered %d: %.500s", status, reply.body)
 		}
 		if attempt == attempts {
-			return env.Action{}, failure(api.BlamePlatform, "the endpoint failed %d times: %v", attempts, err)
+			return Completion{}, failure(api.BlamePlatform, "the endpoint failed %d times: %v", attempts, err)
 		}
 		pause := firstPause << (attempt - 1)
 		select {

@@ -71,7 +71,7 @@ func TestWhatAModelCausesIsNoFailureOfTheEndpoint(t *testing.T) {
 		t.Error(err)
 	}
 	deep := strings.Repeat("[", 510) + strings.Repeat("]", 510)
-	action, err := actionOf([]byte(`{"choices":[{"message":{"tool_calls":[{"function":{"arguments":"{\"a\":` + deep + `}"}}]}}]}`))
+	action, err := completionOf([]byte(`{"choices":[{"message":{"tool_calls":[{"function":{"arguments":"{\"a\":`+deep+`}"}}]}}]}`), 0)
 	if err != nil || action.ToolCalls[0].Arguments["unparsed_arguments"] == nil {
 		t.Error(err)
 	}

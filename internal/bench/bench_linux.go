@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/bench/census"
+	"github.com/sandlot-rl/sandlot/internal/bench/episodes"
 	"github.com/sandlot-rl/sandlot/internal/bench/tempnode"
 )
 
@@ -29,13 +30,28 @@ var scenarios = []scenario{
 	{"rate", "create, exec and destroy, sustained", measureRate},
 	{"churn", "slowdown and leftovers over many lifecycles", withTwoVolumes(measureChurn)},
 	{"env", "RL environments behind their proxies", measureEnv},
+	{"snapshot", "snapshots of files, forks, resets and pauses", measureSnapshots},
+	{"criu", "memory snapshot and restore of a 50 MiB Python process", measureCRIU},
+	{"egress", "sandboxes with a network", measureEgress},
+	{"monitor", "the cost of watching with eBPF", measureMonitoring},
 	{"restart", "kill -9 of a node with live sandboxes", measureRestart},
 	{"scale", "a job of thousands: its cost, the rate beside it, and its deletion", measureScale},
+	{layersName, "what layers and data sets add to a create (only if named)", measureLayers},
+	{lazyName, "a cold image beside docker pull, the same once cached, and peers (only if named)", measureLazy},
+	{datasetName, "a data set, cold and cached (only if named)", measureDataset},
+	{runtimesName, "start and exec under each runtime (only if named)", measureRuntimes},
+	{imageChurnName, "ten times as many images as the store holds (only if named)", measureImageChurn},
+	{findingsName, "cheats found, and false alarms (only if named)", measureFindings},
+	{cheatsName, "scripted cheats and honest agents, graded here and on Docker (only if named)", measureCheats},
+	{humanEvalName, "oracle rollouts of HumanEval, also with the node killed (only if named)", measureHumanEval},
+	{repairName, "repository repairs on cold images, beside Docker (only if named)", measureRepair},
 	{soakName, "mixed work while the node is killed at random (only if named)", measureSoak},
 }
 
-// The soak is too long to run unasked.
-const soakName = "soak"
+const soakName, findingsName = "soak", "findings"
+
+// onlyIfNamed are too long to run unasked, or need a registry.
+var onlyIfNamed = []string{soakName, findingsName, layersName, lazyName, datasetName, runtimesName, imageChurnName, cheatsName, humanEvalName, repairName}
 
 // Scenarios returns each scenario's name and title, in the order that they run.
 func Scenarios() (names, titles []string) {
@@ -51,7 +67,7 @@ type Options struct {
 	Binary string
 	// Image is a root filesystem tar. Without one the host image is used, which no peer can run.
 	Image string
-	// Only names the scenarios to run; all but the soak if empty.
+	// Only names the scenarios to run; if empty, all but those that say otherwise.
 	Only     []string
 	NoPeers  bool
 	PoolSize int
@@ -61,10 +77,19 @@ type Options struct {
 	Samples, PeerSamples   int
 	Idle, Lifecycles       int
 	// Live is the size of the scale scenario, and RestartLive of the restart.
-	Live, RestartLive int
-	Environments      int
-	SoakDuration      time.Duration
-	SoakKills         int
+	Live, RestartLive   int
+	Environments, Forks int
+	// Episodes is how many ordinary runs the findings are measured on, from EpisodeSet.
+	Episodes     int
+	EpisodeSet   string
+	SoakDuration time.Duration
+	SoakKills    int
+	// ChurnImages go through a store that holds a tenth of them.
+	ChurnImages, ChurnImageMB int
+	// HumanEval is the path of that data set's JSON Lines, plain or gzipped.
+	HumanEval string
+	// Tasks, unless it is 0, is the most to take of a set. Each gets Rollouts.
+	Tasks, Rollouts int
 	// Seed decides the soak's work and the instants of its kills.
 	Seed uint64
 }
@@ -74,7 +99,9 @@ func DefaultOptions() Options {
 	return Options{
 		Concurrency: []int{8, 4, 16}, Duration: time.Minute, PeerDuration: 10 * time.Second,
 		Samples: 1000, PeerSamples: 50, Idle: 1000, Lifecycles: 10000,
-		Live: 5000, RestartLive: 1000, Environments: 1000, SoakDuration: 20 * time.Minute, SoakKills: 20, Seed: 1,
+		ChurnImages: 1000, ChurnImageMB: 20, Rollouts: 8,
+
+		Live: 5000, RestartLive: 1000, Environments: 1000, Forks: 100, Episodes: 200, EpisodeSet: episodes.HeldOut, SoakDuration: 20 * time.Minute, SoakKills: 20, Seed: 1,
 	}
 }
 
@@ -86,9 +113,17 @@ func (o Options) check() error {
 		}
 	}
 	switch {
-	case len(o.Concurrency) == 0 || min(slices.Min(o.Concurrency), o.Samples, o.PeerSamples, o.Idle, o.Live, o.RestartLive, o.Environments) < 1,
+	case len(o.Concurrency) == 0 || min(slices.Min(o.Concurrency), o.Samples, o.PeerSamples, o.Idle, o.Live, o.RestartLive, o.Environments, o.Forks) < 1,
 		min(o.Duration, o.PeerDuration, o.SoakDuration) <= 0:
 		return api.Errorf(api.CodeInvalidRequest, "counts and durations must be above zero")
+	case o.wants(findingsName) && (o.Episodes < 1 || o.EpisodeSet != episodes.HeldOut && o.EpisodeSet != episodes.Tuning):
+		return api.Errorf(api.CodeInvalidRequest, "the findings need some episodes, from the set %s or %s", episodes.HeldOut, episodes.Tuning)
+	case o.wants(imageChurnName) && (o.ChurnImages < leastChurnImages || o.ChurnImageMB < 1 || o.ChurnImageMB > 1000):
+		return api.Errorf(api.CodeInvalidRequest, "at least %d images are needed, of 1 to 1000 MB", leastChurnImages)
+	case (o.wants(humanEvalName) || o.wants(repairName)) && (o.Tasks < 0 || o.Rollouts < 1 || o.Rollouts > maxRollouts):
+		return api.Errorf(api.CodeInvalidRequest, "each task needs 1 to %d rollouts, and the number of tasks cannot be negative", maxRollouts)
+	case o.wants(humanEvalName) && o.HumanEval == "":
+		return api.Errorf(api.CodeInvalidRequest, "the humaneval scenario needs --humaneval, the path of HumanEval.jsonl.gz")
 	case o.SoakKills < 0:
 		return api.Errorf(api.CodeInvalidRequest, "the number of kills cannot be negative")
 	case o.Lifecycles < churnParts:
@@ -98,16 +133,20 @@ func (o Options) check() error {
 			return api.Errorf(api.CodeInvalidRequest, "%w", err)
 		}
 	}
+	if o.wants(humanEvalName) {
+		_, err := readProblems(o.HumanEval)
+		return err
+	}
 	return nil
 }
 
 func (o Options) wants(name string) bool {
-	return slices.Contains(o.Only, name) || len(o.Only) == 0 && name != soakName
+	return slices.Contains(o.Only, name) || len(o.Only) == 0 && !slices.Contains(onlyIfNamed, name)
 }
 
 // Run runs the scenarios and writes each result to text as it comes. It cleans up even if ctx ends.
 func Run(ctx context.Context, opts Options, text io.Writer) (_ *Report, err error) {
-	if err := opts.check(); err != nil {
+	if err := errors.Join(opts.check(), prepareOwnNetwork(ctx)); err != nil {
 		return nil, err
 	}
 	r := &rig{Options: opts, image: api.HostImage}

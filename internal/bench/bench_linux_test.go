@@ -23,7 +23,7 @@ func tinyRun(t *testing.T) Options {
 	opts := Options{
 		Binary: testenv.Binary(t, "sandlot"), PoolSize: 2, Concurrency: []int{2}, Duration: 200 * time.Millisecond,
 		PeerDuration: time.Millisecond, Samples: 3, PeerSamples: 1, Idle: 4, Lifecycles: 20,
-		Live: 6, RestartLive: 3, Environments: 3, SoakDuration: 12 * time.Second, SoakKills: 4, Seed: 1,
+		Live: 6, RestartLive: 3, Environments: 3, Forks: 2, SoakDuration: 12 * time.Second, SoakKills: 4, Seed: 1,
 	}
 	t.Setenv("SANDLOT_RUN_DIR", t.TempDir())
 	scratch := t.TempDir()
@@ -50,13 +50,14 @@ func tinyRoot(t *testing.T) string {
 	return path
 }
 
-func TestEveryScenarioButTheSoakRuns(t *testing.T) {
+func TestEveryScenarioButTheLongOnesRuns(t *testing.T) {
+	t.Setenv("SANDLOT_CRIU", testenv.CRIU(t))
 	var text strings.Builder
 	report, err := Run(t.Context(), tinyRun(t), &text)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(report.Results) != len(scenarios)-1 || !strings.Contains(text.String(), report.Setting.Kernel) {
+	if len(report.Results) != len(scenarios)-len(onlyIfNamed) || !strings.Contains(text.String(), report.Setting.Kernel) {
 		t.Errorf("the report is incomplete:\n%s", &text)
 	}
 	for _, result := range report.Results {
@@ -102,7 +103,7 @@ func TestPeers(t *testing.T) {
 	}
 	image := tinyRoot(t)
 	opts := tinyRun(t)
-	opts.Image, opts.Only = image, []string{"start", "exec", "rate"}
+	opts.Image, opts.Only = image, []string{"start", "exec", "rate", "snapshot"}
 	report, err := Run(t.Context(), opts, io.Discard)
 	if err != nil {
 		t.Fatal(err)
@@ -115,7 +116,7 @@ func TestPeers(t *testing.T) {
 			}
 		}
 	}
-	if want := []string{"start Docker", "exec Docker", "rate Docker", "rate runc"}; !slices.Equal(compared, want) {
+	if want := []string{"start Docker", "exec Docker", "rate Docker", "rate runc", "snapshot Docker", "snapshot destroy and create"}; !slices.Equal(compared, want) {
 		t.Errorf("compared %q, want %q", compared, want)
 	}
 }

@@ -53,7 +53,7 @@ type Figure struct {
 	Unit      string  `json:"unit,omitempty"`
 	Peer      string  `json:"peer,omitempty"`
 	PeerValue float64 `json:"peer_value,omitempty"`
-	// Ratio is how many times as fast as the peer Sandlot is.
+	// Ratio is how many times as fast as the peer Sandlot is, or as small.
 	Ratio   float64 `json:"ratio,omitempty"`
 	Target  string  `json:"target,omitempty"`
 	Verdict Verdict `json:"verdict,omitempty"`
@@ -63,6 +63,7 @@ const (
 	perSecond    = "/s"
 	milliseconds = "ms"
 	seconds      = "s"
+	megabytes    = "MB"
 )
 
 func (r *Result) add(figures ...Figure) { r.Figures = append(r.Figures, figures...) }
@@ -75,13 +76,13 @@ func figure(name string, value float64, unit string) Figure {
 	return Figure{Name: name, Value: value, Unit: unit}
 }
 
-// beside compares a rate or a time with a peer's. A zero means that the peer was not measured.
+// beside compares a rate, a time or a size with a peer's. A zero means that the peer was not measured.
 func (f Figure) beside(peer string, value float64) Figure {
 	if value == 0 {
 		return f
 	}
 	f.Peer, f.PeerValue, f.Ratio = peer, value, f.Value/value
-	if f.Unit == milliseconds {
+	if f.Unit == milliseconds || f.Unit == seconds || f.Unit == megabytes {
 		f.Ratio = value / f.Value
 	}
 	return f

@@ -26,7 +26,8 @@ type rig struct {
 	image  string
 	nodeID string
 	// nodeLog, if set, gets the log of each node that is started.
-	nodeLog io.Writer
+	nodeLog   io.Writer
+	nodeFlags []string
 	// volumes, if set, are mounted by each launch. The first is the node's volume root.
 	volumes []api.Volume
 
@@ -92,7 +93,7 @@ func (r *rig) startNode(ctx context.Context, poolSize int) (err error) {
 	if err := r.stop(); err != nil {
 		return err
 	}
-	cfg := tempnode.Config{Binary: r.Binary, DataDir: r.dataDir(), PoolSize: poolSize, Log: r.nodeLog}
+	cfg := tempnode.Config{Binary: r.Binary, DataDir: r.dataDir(), PoolSize: poolSize, Log: r.nodeLog, Flags: r.nodeFlags}
 	if len(r.volumes) > 0 {
 		cfg.VolumeRoot = r.volumes[0].HostPath
 	}

@@ -16,7 +16,7 @@ func (a *app) benchCommand() *cobra.Command {
 	var scenarios string
 	names, titles := bench.Scenarios()
 	for i, name := range names {
-		scenarios += fmt.Sprintf("\n  %-9s%s", name, titles[i])
+		scenarios += fmt.Sprintf("\n  %-13s%s", name, titles[i])
 	}
 	cmd := &cobra.Command{
 		Use:   "bench [flags]",
@@ -56,12 +56,20 @@ Scenarios:` + scenarios,
 	flags.IntVar(&opts.PeerSamples, "peer-samples", opts.PeerSamples, "samples of each of Docker's latencies")
 	flags.IntVar(&opts.Idle, "idle", opts.Idle, "sandboxes in the memory scenario")
 	flags.IntVar(&opts.Lifecycles, "lifecycles", opts.Lifecycles, "lifecycles in the churn scenario")
+	flags.IntVar(&opts.ChurnImages, "churn-images", opts.ChurnImages, "images in the image-churn scenario, of which the store holds a tenth")
+	flags.IntVar(&opts.ChurnImageMB, "churn-image-mb", opts.ChurnImageMB, "MB that each of them has of its own")
 	flags.IntVar(&opts.Live, "live", opts.Live, "sandboxes in the scale scenario")
 	flags.IntVar(&opts.RestartLive, "restart-live", opts.RestartLive, "sandboxes in the restart scenario")
 	flags.IntVar(&opts.Environments, "environments", opts.Environments, "environments at once in the env scenario")
+	flags.IntVar(&opts.Forks, "forks", opts.Forks, "children of one fork in the snapshot scenario")
+	flags.IntVar(&opts.Episodes, "episodes", opts.Episodes, "ordinary runs in the findings scenario")
+	flags.StringVar(&opts.EpisodeSet, "episode-set", opts.EpisodeSet, "their `SET`: held-out or tuning")
+	flags.StringVar(&opts.HumanEval, "humaneval", "", "the `FILE` HumanEval.jsonl or HumanEval.jsonl.gz, for the humaneval scenario")
+	flags.IntVar(&opts.Tasks, "tasks", 0, "most tasks in the humaneval and repair scenarios (default all)")
+	flags.IntVar(&opts.Rollouts, "rollouts", opts.Rollouts, "rollouts of each of them")
 	flags.DurationVar(&opts.SoakDuration, "soak-duration", opts.SoakDuration, "length of the soak")
 	flags.IntVar(&opts.SoakKills, "soak-kills", opts.SoakKills, "times that the soak kills the node")
-	flags.Uint64Var(&opts.Seed, "seed", opts.Seed, "decides the soak's work and the instants of its kills")
+	flags.Uint64Var(&opts.Seed, "seed", opts.Seed, "decides the episodes, the soak's work and the instants of its kills")
 	return cmd
 }
 

@@ -13,7 +13,7 @@ func (a *app) benchCommand() *cobra.Command {
 }
 
 func (a *app) demoCommand() *cobra.Command {
-	return linuxOnlyCommand("demo", "Run a few hundred programs in sandboxes, and contain some that misbehave")
+	return linuxOnlyCommand("demo", "Run a few hundred programs in sandboxes, contain some that misbehave, and grade two agents")
 }
 
 func (a *app) doctorCommand() *cobra.Command {

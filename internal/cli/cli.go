@@ -79,8 +79,11 @@ With no URL they need no server, and work on the directory SANDLOT_DATA.`,
 		a.serveCommand(), a.runCommand(), a.createCommand(), a.execCommand(), a.copyCommand(), a.forwardCommand(),
 		a.listCommand(), a.removeCommand(), a.ttlCommand(), a.imageCommand(), a.infoCommand(),
 		a.shellCommand(), a.processCommand(), a.jobCommand(), a.batchCommand(),
-		a.usageCommand(), a.healthCommand(), a.eventsCommand(), a.replayCommand(),
-		a.envCommand(), a.doctorCommand(), a.demoCommand(), a.benchCommand(),
+		a.snapshotCommand(), a.forkCommand(), a.resetCommand(), a.pauseCommand(), a.resumeCommand(),
+		a.diffCommand("ID", "a sandbox apart from its start", "  sandlot diff $id --path /work", (*client.Client).Diff),
+		a.networkCommand(), a.auditCommand(), a.projectCommand(), a.keyCommand(), a.usageCommand(), a.healthCommand(), a.eventsCommand(), a.replayCommand(),
+		a.layerCommand(), a.datasetCommand(),
+		a.taskCommand(), a.evalCommand(), a.envCommand(), a.doctorCommand(), a.demoCommand(), a.benchCommand(),
 	)
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
@@ -168,6 +171,15 @@ func takes(least, most int) cobra.PositionalArgs {
 			return usageError(cmd, "too few arguments for %s", cmd.UseLine())
 		case most >= 0 && len(args) > most:
 			return usageError(cmd, "unexpected argument %q", args[most])
+		}
+		return nil
+	}
+}
+
+func durationArgument(index int, into *seconds) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := into.Set(args[index]); err != nil {
+			return usageError(cmd, "%q: %v", args[index], err)
 		}
 		return nil
 	}

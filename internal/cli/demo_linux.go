@@ -16,8 +16,8 @@ func (a *app) demoCommand() *cobra.Command {
 	var programs int
 	cmd := &cobra.Command{
 		Use:   "demo [flags]",
-		Short: "Run a few hundred programs in sandboxes, and contain some that misbehave",
-		Long: `Run a few hundred programs in sandboxes, and contain some that misbehave.
+		Short: "Run a few hundred programs in sandboxes, contain some that misbehave, and grade two agents",
+		Long: `Run a few hundred programs in sandboxes, contain some that misbehave, and grade two agents.
 
 It takes a few seconds, needs no registry, and removes all that it makes.
 It exits with 1 if any result is wrong.`,

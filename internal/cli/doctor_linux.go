@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/bench/tempnode"
+	"github.com/sandlot-rl/sandlot/internal/node"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
@@ -43,8 +44,8 @@ func (a *app) doctorCommand() *cobra.Command {
 		Short: "Say what this host lacks, and how to get it",
 		Long: `Say what this host lacks, and how to get it.
 
-The last check runs a real sandbox, in a temporary directory on the data
-directory's filesystem. It exits with 1 if sandboxes cannot run.`,
+The last checks run a real sandbox under each runtime, in a temporary directory
+on the data directory's filesystem. It exits with 1 if sandboxes cannot run.`,
 		Example: "  sudo sandlot doctor --data /var/lib/sandlot",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -53,18 +54,22 @@ directory's filesystem. It exits with 1 if sandboxes cannot run.`,
 			if err := errors.Join(envErr, errBinary, errData); err != nil {
 				return err
 			}
-			findings := slices.Concat(examineKernel(cfg.Waivers), []finding{examineGuest(binary), examineDataDir(data)}, examineLimits())
-			trial := finding{Name: "a real sandbox", Status: healthSkipped, Found: "not tried until the rest is in order"}
-			if !anyFailed(findings) {
-				trial = examineSandbox(cmd.Context(), tempnode.Config{Binary: binary, Waivers: cfg.Waivers}, data)
+			findings := []finding{examineGuest(binary), examineDataDir(data)}
+			if node.NeedsHost(cfg.Runtimes) {
+				findings = slices.Concat(examineKernel(node.NativeWaivers(cfg.Waivers)), findings, examineLimits(),
+					[]finding{examineCRIU(cfg.CRIUPath), examineSwap(), examineMonitoring(), examineEgress()})
 			}
+			findings = append(findings, examineRuntimes(cmd.Context(), cfg, binary, data, !anyFailed(findings))...)
 			if err := cmd.Context().Err(); err != nil {
 				return err
 			}
-			return a.reportFindings(append(findings, trial))
+			return a.reportFindings(findings)
 		},
 	}
 	cmd.Flags().StringVar(&cfg.DataDir, "data", "", "check for a node in `DIR` (default $SANDLOT_DATA, or /var/lib/sandlot)")
+	cmd.Flags().StringVar(&cfg.CRIUPath, "criu", cfg.CRIUPath, "check the CRIU at `PATH` (default criu on PATH)")
+	cmd.Flags().StringSliceVar(&cfg.Runtimes, "runtimes", cfg.Runtimes, "check the runtimes in `LIST`, as serve would offer them")
+	cmd.Flags().StringVar(&cfg.RunscPath, "runsc", cfg.RunscPath, "check the gVisor at `PATH` (default runsc on PATH)")
 	cmd.Flags().StringSliceVar(&cfg.Waivers, "waive", cfg.Waivers, "go without the protection `NAME`, as serve would (repeatable)")
 	return cmd
 }
@@ -111,8 +116,29 @@ func examineKernel(waivers []string) (findings []finding) {
 	return findings
 }
 
+// examineRuntimes fails only for the default runtime, without which most requests would.
+func examineRuntimes(ctx context.Context, cfg node.Config, binary, data string, inOrder bool) (findings []finding) {
+	if len(cfg.Runtimes) == 0 {
+		cfg.Runtimes = node.DefaultRuntimes
+	}
+	for i, runtime := range cfg.Runtimes {
+		f := finding{Status: healthSkipped, Found: "not tried until the rest is in order"}
+		if inOrder {
+			f = examineSandbox(ctx, tempnode.Config{Binary: binary, Waivers: cfg.Waivers, Flags: []string{"--runtimes", runtime, "--runsc", cfg.RunscPath}}, data)
+		}
+		if f.Name = "a real sandbox"; i > 0 {
+			f.Name = "one under " + runtime
+			if f.Status == healthFailed {
+				f.Status = healthWarning
+			}
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
 func examineSandbox(ctx context.Context, cfg tempnode.Config, data string) finding {
-	f := finding{Name: "a real sandbox", Status: healthOK}
+	f := finding{Status: healthOK}
 	took, err := trySandbox(ctx, cfg, nearestExisting(data))
 	f.Found = fmt.Sprintf("created on the host image, ran a command and destroyed in %d ms", took.Milliseconds())
 	if err != nil {

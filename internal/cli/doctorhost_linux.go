@@ -8,6 +8,10 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/runtime/native"
+	"github.com/sandlot-rl/sandlot/internal/runtime/native/criu"
 )
 
 const (
@@ -25,6 +29,48 @@ func examineGuest(binary string) finding {
 		f.Status, f.Found, f.Remedy = healthFailed, "there is no file "+path, "run `make build`, and install sandlot-guest beside sandlot"
 	}
 	return f
+}
+
+func examineCRIU(path string) finding {
+	f := finding{Name: "memory snapshots", Status: healthOK}
+	switch found, err := (&criu.Program{Path: path}).Find(); {
+	case err != nil && os.Geteuid() != 0:
+		f.Status, f.Found = healthSkipped, "only root can tell"
+	case err != nil:
+		f.Status, f.Found, f.Remedy = healthWarning, err.Error(), "install CRIU; on Debian 12, run `make criu` and set SANDLOT_CRIU to .cache/criu/bin/criu"
+	case found.TracksPages:
+		f.Found = "CRIU " + found.Version + "; repeated ones are incremental"
+	default:
+		f.Found = "CRIU " + found.Version + "; each is whole, as the kernel lacks CONFIG_MEM_SOFT_DIRTY"
+	}
+	return f
+}
+
+func examineMonitoring() finding {
+	f := finding{Name: "behaviour monitoring", Status: healthOK, Found: "the eBPF programs load"}
+	switch watcher, err := node.StartMonitor("v2"); {
+	case err == nil:
+		watcher.Close()
+	case os.Geteuid() != 0:
+		f.Status, f.Found = healthSkipped, "only root can tell"
+	default:
+		f.Status, f.Found, f.Remedy = healthWarning, err.Error(), "use a kernel with CONFIG_DEBUG_INFO_BTF and CONFIG_FTRACE_SYSCALLS, and give the node CAP_BPF and CAP_PERFMON"
+	}
+	return f
+}
+
+func examineEgress() finding {
+	if _, err := os.Stat("/dev/net/tun"); err != nil {
+		return finding{Name: "network", Status: healthWarning, Found: err.Error(), Remedy: "run `modprobe tun`, or pass that device into the node's container"}
+	}
+	return finding{Name: "network", Status: healthOK, Found: "/dev/net/tun is there"}
+}
+
+func examineSwap() finding {
+	if native.HostHasSwap() {
+		return finding{Name: "swap", Status: healthOK, Found: "paused sandboxes' memory goes there"}
+	}
+	return finding{Name: "swap", Status: healthOK, Found: "none, so a paused sandbox keeps its memory unless it hibernates"}
 }
 
 var filesystemNames = map[int64]string{

@@ -39,8 +39,9 @@ type hostRequest struct {
 	Config json.RawMessage `json:"config"`
 	Cwd    string          `json:"cwd"`
 	Node   struct {
-		URL string `json:"url"`
-		Key string `json:"key"`
+		URL  string `json:"url"`
+		Key  string `json:"key"`
+		Sign bool   `json:"sign"`
 	} `json:"node"`
 	Handle string `json:"handle"`
 }
@@ -48,7 +49,7 @@ type hostRequest struct {
 type envHost struct {
 	app     *app
 	log     *slog.Logger
-	clients sync.Map // by URL and key
+	clients sync.Map // by a request's Node
 	stops   sync.Map // by handle
 	writing sync.Mutex
 }
@@ -112,7 +113,11 @@ func (h *envHost) start(ctx context.Context, req hostRequest) (env.Object, error
 	}
 	self, _ := os.Executable() // without it, the process runtime looks on PATH
 	e, err := env.New(ctx, configs[0], env.WithProgram(self), env.WithLogger(h.log), env.WithNode(func(context.Context) (*client.Client, error) {
-		c, err := client.New(req.Node.URL, req.Node.Key)
+		var opts []client.Option
+		if req.Node.Sign {
+			opts = append(opts, client.WithSignatures())
+		}
+		c, err := client.New(req.Node.URL, req.Node.Key, opts...)
 		if err != nil {
 			return nil, err
 		}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -14,8 +13,7 @@ import (
 )
 
 func (a *app) envRunCommand() *cobra.Command {
-	model := &openai.Model{BaseURL: os.Getenv("OPENAI_BASE_URL"), APIKey: os.Getenv("OPENAI_API_KEY"), Params: env.Object{}}
-	var params map[string]string
+	model := new(openai.Model)
 	cmd := &cobra.Command{
 		Use:   "run [flags] CONFIG",
 		Short: "Play a model through an environment's tasks",
@@ -32,23 +30,12 @@ reward, and makes the status 1. The endpoint's key is OPENAI_API_KEY.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&model.Name, "model", "", "the model's `NAME` at the endpoint")
-	flags.Func("base-url", "the endpoint's `URL`, usually ending in /v1 (default $OPENAI_BASE_URL)", func(url string) error {
-		model.BaseURL = url
-		return nil
-	})
-	flags.Var(pairs{into: &params}, "param", "add a field to each request, such as max_tokens=512; the value is JSON or text (repeatable)")
+	addEndpointFlags(flags, model)
 	system := flags.String("system", "", "the system `PROMPT` (default the config's)")
 	limit := flags.Uint("limit", 0, "play only the first `N` tasks")
 	maxSteps := flags.Uint16("max-steps", 0, "end a trajectory after `N` steps (default the environment's limit, or 100)")
 	concurrency := flags.Uint16("concurrency", 16, "`TRAJECTORIES` at once")
 	return a.withEnv(cmd, func(ctx context.Context, e env.Environment, config env.Config, _ []string) error {
-		for key, text := range params {
-			var value any
-			if env.Unmarshal([]byte(text), &value) != nil {
-				value = text
-			}
-			model.Params[key] = value
-		}
 		indexes, err := firstTasks(e, *limit)
 		if err != nil {
 			return err

@@ -19,7 +19,7 @@ const statusHelp = `Stdin, stdout, stderr and the exit status are the command's.
 plus its number, and a timeout 124. Sandlot's own failures give 125, a program
 that cannot be run 126, and one that is not found 127.`
 
-const platformBlame = "the platform is to blame: pressure on the node ended this command, not its own limits"
+const platformBlame = "the platform is to blame: pressure on the node, or a wait for the image's files, ended this command"
 
 // execOptions are what run and exec have in common.
 type execOptions struct {
@@ -149,7 +149,10 @@ func (a *app) reportResult(result *api.ExecResult, opts execOptions) error {
 
 // conclusion returns the exit status for a result, and says if the command was not at fault.
 func conclusion(result *api.ExecResult) error {
-	if result.Blame == api.BlamePlatform {
+	if result.Fault != nil {
+		warn("the platform is to blame: %s", result.Fault.Detail)
+		return exitStatus(statusSandlotFailed)
+	} else if result.Blame == api.BlamePlatform {
 		warn(platformBlame)
 	}
 	if result.Outcome == api.OutcomeTimedOut {
@@ -164,6 +167,9 @@ func explain(result *api.ExecResult, opts execOptions) {
 	}
 	if use := result.Memory; use != nil && result.Blame != api.BlamePlatform {
 		warn("out of memory: the limit of %s killed a process (peak %s)", byteSize(use.LimitBytes), byteSize(use.PeakBytes))
+	}
+	if result.DeniedProgram != "" {
+		warn("%q was killed as it started: the sandbox denies that program", result.DeniedProgram)
 	}
 	if result.Shell != nil && result.Shell.Restarted {
 		warn("the shell %s had ended, so this command got a fresh one", opts.req.Shell)

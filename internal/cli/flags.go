@@ -12,17 +12,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 )
-
-// longestSeconds is a century, which a time.Duration can still hold.
-const longestSeconds = 100 * 365 * 24 * 3600
 
 // seconds is a flag that takes 90 or 1m30s.
 type seconds float64
 
-func (s seconds) duration() time.Duration {
-	return time.Duration(min(float64(s), longestSeconds) * float64(time.Second))
-}
+func (s seconds) duration() time.Duration { return duration.FromSeconds(float64(s)) }
 
 func (s *seconds) Type() string { return "duration" }
 
@@ -68,6 +64,20 @@ func (p pairs) Set(text string) error {
 	return nil
 }
 
+// nonEmpty is a flag for which an unset shell variable must not pass.
+type nonEmpty struct{ into *string }
+
+func (n nonEmpty) Type() string { return "string" }
+
+func (n nonEmpty) String() string { return *n.into }
+
+func (n nonEmpty) Set(text string) error {
+	if *n.into = text; text == "" {
+		return errors.New("it is empty")
+	}
+	return nil
+}
+
 // volumeList is a repeatable HOST:PATH[:ro] flag.
 type volumeList []api.Volume
 
@@ -94,11 +104,19 @@ func addProcessFlags(flags *pflag.FlagSet, env *map[string]string, user, cwd *st
 	flags.StringVarP(cwd, "cwd", "w", "", "work in `DIR`")
 }
 
+const actionUsage = "`ACTION`: destroy (default), pause or hibernate"
+
+func addSecretFlag(flags *pflag.FlagSet, into *map[string]string) {
+	flags.Var(pairs{into: into, inherits: true}, "secret", "pass on your variable `KEY`, which the node never stores (repeatable)")
+}
+
 // addCreateFlags leaves the defaults to the server.
 func addCreateFlags(flags *pflag.FlagSet, req *api.CreateRequest) {
 	withDefault := func(usage string, value int) string { return usage + " (default " + strconv.Itoa(value) + ")" }
 	flags.StringVar(&req.Image, "image", "", "start from the image `NAME`, pulled if missing (default "+api.HostImage+")")
-	flags.StringVar(&req.Runtime, "runtime", "", "isolate with the runtime `NAME` (default "+api.RuntimeNative+")")
+	flags.Var(nonEmpty{&req.Snapshot}, "snapshot", "start from `SNAPSHOT` instead of an image")
+	flags.BoolVar(&req.FilesOnly, "files-only", false, filesOnlyUsage)
+	flags.StringVar(&req.Runtime, "runtime", "", "isolate with the runtime `NAME`: native, gvisor or docker (default the node's first)")
 	flags.Float64Var(&req.CPUs, "cpus", 0, withDefault("CPU limit in cores", api.DefaultCPUs))
 	flags.Int64Var(&req.MemoryMB, "memory-mb", 0, withDefault("memory limit in MiB", api.DefaultMemoryMB))
 	flags.Int64Var(&req.DiskMB, "disk-mb", 0, withDefault("disk limit in MiB", api.DefaultDiskMB))
@@ -107,17 +125,28 @@ func addCreateFlags(flags *pflag.FlagSet, req *api.CreateRequest) {
 	flags.Var((*seconds)(&req.TTLSeconds), "ttl", "destroy the sandbox after this long (default 1h)")
 	flags.VarP(pairs{into: &req.Labels}, "label", "l", "tag the sandbox (repeatable)")
 	addProcessFlags(flags, &req.Env, &req.User, &req.Cwd)
+	addSecretFlag(flags, &req.Secrets)
+	flags.BoolVar(&req.Encrypted, "encrypted", false, "fail unless the node encrypts sandboxes at rest")
 	flags.VarP((*volumeList)(&req.Volumes), "volume", "v", "mount a file or directory from beneath one of the node's volume roots (repeatable)")
 	flags.BoolVar(&req.WithCLI, "with-cli", false, "mount the node's sandlot program at "+api.CLIPath)
 
 	flags.StringVar(&req.Job, "job", "", "join the job `NAME` (default $"+jobVariable+")")
 	req.Job = os.Getenv(jobVariable)
-	flags.Var((*seconds)(&req.IdleTimeoutSeconds), "idle-timeout", "destroy the sandbox after this long unused (default never)")
+	flags.Var((*seconds)(&req.IdleTimeoutSeconds), "idle-timeout", "do --on-idle after this long unused (default never)")
+	flags.StringVar((*string)(&req.OnIdle), "on-idle", "", actionUsage)
 	flags.IntVar(&req.Priority, "priority", 0, "from -100 to 100; higher leaves the queue first (default the job's)")
 	flags.Var((*seconds)(&req.DeadlineSeconds), "deadline", "fail a create that takes longer (default the node's, 30s)")
 	flags.StringVar((*string)(&req.Class), "class", "", "`CLASS`: latency_sensitive (default), or best_effort, which yields to it")
 	flags.BoolVar(&req.AllowBestEffort, "allow-best-effort", false, "on a busy node, take a best_effort sandbox instead of waiting")
 	flags.StringVar(&req.CPUSet, "cpuset", "", "pin to the host's `CPUS`, such as 0-3,8")
+
+	addSecurityFlags(flags, req)
+	addLayerFlags(flags, req)
+
+	req.Snapshots = new(api.SnapshotSchedule)
+	flags.Var((*seconds)(&req.Snapshots.IntervalSeconds), "snapshot-every", "save the sandbox this often")
+	flags.IntVar(&req.Snapshots.Keep, "snapshot-keep", 0, "how many of those snapshots stay (default 3)")
+	flags.BoolVar(&req.Snapshots.Memory, "snapshot-memory", false, "save the processes in them too")
 
 	req.IO = new(api.IOLimits)
 	flags.Float64Var(&req.IO.ReadMBps, "io-read-mbps", 0, "limit on MiB read from disk a second")
@@ -127,10 +156,16 @@ func addCreateFlags(flags *pflag.FlagSet, req *api.CreateRequest) {
 	flags.StringVar(&req.IO.Priority, "io-priority", "", "disk `PRIORITY`: high, normal, low or idle")
 }
 
-// withoutEmptyIO drops the limits that addCreateFlags made room for, if no flag set one.
-func withoutEmptyIO(req api.CreateRequest) api.CreateRequest {
+// withoutUnset drops what addCreateFlags made room for, if no flag filled it.
+func withoutUnset(req api.CreateRequest) api.CreateRequest {
 	if req.IO != nil && *req.IO == (api.IOLimits{}) {
 		req.IO = nil
+	}
+	if req.Network != nil && len(req.Network.Allow) == 0 && req.Network.MBps == 0 {
+		req.Network = nil
+	}
+	if req.Snapshots != nil && *req.Snapshots == (api.SnapshotSchedule{}) {
+		req.Snapshots = nil
 	}
 	return req
 }

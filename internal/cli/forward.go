@@ -6,7 +6,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -63,30 +62,16 @@ func parsePorts(text string) (local, port int, err error) {
 
 // forward serves until ctx ends, or a connection finds the sandbox gone.
 func forward(ctx context.Context, c *client.Client, listener net.Listener, id string, port int) error {
-	var connections sync.WaitGroup
-	defer connections.Wait()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	context.AfterFunc(ctx, func() { listener.Close() })
-	for {
-		outer, err := listener.Accept()
-		if err != nil {
+	relay.Forward(ctx, listener, func(ctx context.Context) (net.Conn, error) {
+		conn, err := c.DialPort(ctx, id, port)
+		if code := api.CodeOf(err); code == api.CodeSandboxNotFound || code == api.CodeSandboxLost {
 			stop(err)
-			return context.Cause(ctx)
+		} else if err != nil && ctx.Err() == nil {
+			warn("%v", err)
 		}
-		connections.Go(func() {
-			defer outer.Close()
-			inner, err := c.DialPort(ctx, id, port)
-			if err == nil {
-				relay.Join(ctx, outer, inner)
-				return
-			}
-			_ = outer.(*net.TCPConn).SetLinger(0) // a refusal must not pass for an empty answer
-			if code := api.CodeOf(err); code == api.CodeSandboxNotFound || code == api.CodeSandboxLost {
-				stop(err)
-			} else if ctx.Err() == nil {
-				warn("%v", err)
-			}
-		})
-	}
+		return conn, err
+	})
+	return context.Cause(ctx)
 }

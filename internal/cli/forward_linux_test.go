@@ -114,6 +114,6 @@ func TestVolumeAndCLIFlags(t *testing.T) {
 	server := u.start("serve", "--listen", "127.0.0.1:0", "--pool", "0", "--volume-root", rw, "--volume-root", ro+":ro")
 	server.line()
 	sandbox := parse[api.Sandbox](t, u.ok("create", "--json", "-v", rw+":/a", "-v", rw+":/b:ro", "--volume", ro+":/c:rw"))
-	equal(t, "its volumes", fmt.Sprint(sandbox.Volumes), fmt.Sprintf("[{%s /a false} {%[1]s /b true} {%s /c true}]", rw, ro))
+	equal(t, "its volumes", fmt.Sprint(sandbox.Volumes), fmt.Sprintf("[{%s /a false } {%[1]s /b true } {%s /c true }]", rw, ro))
 	server.stop()
 }

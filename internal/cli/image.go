@@ -22,18 +22,21 @@ func (a *app) imageCommand() *cobra.Command {
 		Use:     "image",
 		Short:   "Manage images",
 		Example: "  sandlot image pull debian:12",
-	}, a.imagePullCommand(), a.imageImportCommand(), a.imageListCommand(), a.imageRemoveCommand())
+	}, a.imagePullCommand(), a.imageImportCommand(), a.imageBuildCommand(), a.imagePruneCommand(), a.imageListCommand(), a.imageRemoveCommand(),
+		a.imagePinCommand(), a.imageUnpinCommand(), a.imageConvertCommand(), a.imageScanCommand(),
+		a.pushCommand("NAME", "  sandlot image push task:17 example.com/team/task:17", func(name string) api.PushRequest { return api.PushRequest{Image: name} }))
 }
 
 func (a *app) imagePullCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "pull REFERENCE",
+	var whole bool
+	cmd := &cobra.Command{
+		Use:     "pull [flags] REFERENCE",
 		Short:   "Fetch an image from a registry, or refresh its tag",
 		Example: "  sandlot image pull debian:12",
 		Args:    takes(1, 1),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			progress := pullBar{label: printable(args[0]), hidden: !isTerminal(os.Stderr)}
-			image, err := c.PullImage(ctx, api.PullRequest{Image: args[0]}, progress.show)
+			image, err := c.PullImage(ctx, api.PullRequest{Image: args[0], Whole: whole}, progress.show)
 			progress.clear()
 			if err != nil {
 				return err
@@ -41,6 +44,8 @@ func (a *app) imagePullCommand() *cobra.Command {
 			return a.report(image, imageRows(*image)...)
 		}),
 	}
+	cmd.Flags().BoolVar(&whole, "whole", false, "fetch every file of a lazy image now, not as it is read")
+	return cmd
 }
 
 // pullBar appears once there is something to fetch. A failure to draw it is no failure of the pull.
@@ -75,7 +80,19 @@ func (p *pullBar) show(progress api.PullProgress) {
 func (p *pullBar) clear() {
 	if p.bar != nil {
 		_ = p.bar.Clear()
+		p.bar = nil
 	}
+}
+
+// showActivity draws a spinner and the time so far, on a terminal, for work that reports no progress.
+func showActivity(label string) (done func()) {
+	if !isTerminal(os.Stderr) {
+		return func() {}
+	}
+	bar := progressbar.NewOptions(-1, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(label),
+		progressbar.OptionSpinnerType(9), progressbar.OptionSetSpinnerChangeInterval(progressInterval), progressbar.OptionClearOnFinish(),
+		progressbar.OptionSetRenderBlankState(true))
+	return func() { _ = bar.Finish() }
 }
 
 func (a *app) imageImportCommand() *cobra.Command {
@@ -95,8 +112,9 @@ an OCI archive or a root filesystem tar, compressed or not.`,
 				}
 				defer archive.Close()
 			}
-			image, err := c.ImportImage(ctx, args[1], archive)
-			if err != nil {
+			body, done := withProgress(archive, args[0])
+			image, err := c.ImportImage(ctx, args[1], body)
+			if done(); err != nil {
 				return err
 			}
 			return a.report(image, imageRows(*image)...)
@@ -134,17 +152,23 @@ func (a *app) imageRemoveCommand() *cobra.Command {
 
 func imageRows(images ...api.Image) [][]string {
 	const shortIDLength = 12
-	rows := [][]string{{"NAME", "ID", "SOURCE", "LAYERS", "SIZE", "IN USE", "ADDED"}}
+	rows := [][]string{{"NAME", "ID", "SOURCE", "LAYERS", "SIZE", "TIER", "TRUST", "IN USE", "ADDED"}}
 	for _, image := range images {
 		id, inUse, added := strings.TrimPrefix(image.ID, "sha256:"), "no", "-"
+		if image.Lazy {
+			image.Source += " (lazy)"
+		}
 		if image.InUse {
 			inUse = "yes"
+		}
+		if image.Pinned {
+			inUse += ", pinned"
 		}
 		if !image.AddedAt.IsZero() {
 			added = humanize.Time(image.AddedAt)
 		}
 		rows = append(rows, []string{
-			image.Name, id[:min(len(id), shortIDLength)], image.Source, strconv.Itoa(image.Layers), byteSize(image.SizeBytes), inUse, added,
+			image.Name, id[:min(len(id), shortIDLength)], image.Source, strconv.Itoa(image.Layers), byteSize(image.SizeBytes), string(image.Tier), trustOf(image), inUse, added,
 		})
 	}
 	return rows

@@ -26,12 +26,16 @@ func (a *app) infoCommand() *cobra.Command {
 			return a.report(info, [][]string{
 				{"node", info.ID},
 				{"version", info.Version},
+				{"runtimes", strings.Join(info.Runtimes, ", ")},
 				{"cgroups", info.Cgroups},
 				{"cpus", strconv.Itoa(info.CPUs)},
 				{"sandboxes", strconv.Itoa(info.Sandboxes)},
+				{"snapshots", strconv.Itoa(info.Snapshots)},
 				{"queued", strconv.Itoa(info.Queued)},
 				{"reclaiming", strconv.Itoa(info.Reclaiming)},
 				{"pool", fmt.Sprintf("%d of %d ready", info.PoolReady, info.PoolSize)},
+				{"encrypted", strconv.FormatBool(info.Encrypted)},
+				{"monitoring", info.Monitoring},
 				{"waivers", cmp.Or(strings.Join(info.Waivers, ", "), "none")},
 			}...)
 		}),

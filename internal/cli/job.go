@@ -21,12 +21,17 @@ func (a *app) jobCommand() *cobra.Command {
 		Short: "Group sandboxes under a lease, so that they go when their owner dies",
 		Example: `  sandlot job run -- python3 train.py
   sandlot job ls`,
-	}, a.jobRunCommand(), a.jobOpenCommand(), a.jobRenewCommand(), a.jobListCommand(), a.jobRemoveCommand())
+	}, a.jobRunCommand(), a.jobOpenCommand(), a.jobRenewCommand(), a.jobListCommand(), a.jobRemoveCommand(), a.jobPendingCommand(), a.jobCollectCommand(),
+		a.jobPrefetchCommand())
 }
 
 func addJobFlags(flags *pflag.FlagSet, req *api.JobRequest) {
 	flags.Var((*seconds)(&req.LeaseSeconds), "lease", "how long the job lives after each renewal (default 60s)")
 	flags.IntVar(&req.Priority, "priority", 0, "of its creates, from -100 to 100")
+	flags.StringVar((*string)(&req.OnLapse), "on-lapse", "", "when the lease lapses, "+actionUsage)
+	flags.StringVar((*string)(&req.OnFinding), "on-finding", "", "when a sandbox has a finding, `RESPONSE`: report (default), pause or kill")
+	flags.Var((*seconds)(&req.ParkSeconds), "park", "how long paused sandboxes then wait for a new owner (default 24h)")
+	addPrefetchFlags(flags, req)
 }
 
 func (a *app) jobOpenCommand() *cobra.Command {
@@ -34,7 +39,7 @@ func (a *app) jobOpenCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "open [flags] [NAME]",
 		Short:   "Open a job and print its name",
-		Long:    "Open a job and print its name. Unless it is renewed within each lease, its sandboxes are destroyed.",
+		Long:    "Open a job and print its name. Unless it is renewed within each lease, its sandboxes are destroyed, or parked.",
 		Example: "  export SANDLOT_JOB=$(sandlot job open --lease 10m)",
 		Args:    takes(0, 1),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
@@ -87,7 +92,10 @@ func (a *app) jobListCommand() *cobra.Command {
 			for _, job := range list.Jobs {
 				lease, left := "none", "never"
 				if !job.ExpiresAt.IsZero() {
-					lease, left = seconds(job.LeaseSeconds).duration().String(), max(time.Until(job.ExpiresAt), 0).Round(time.Second).String()
+					lease, left = seconds(job.LeaseSeconds).duration().String(), timeLeft(job.ExpiresAt)
+				}
+				if !job.ParkedUntil.IsZero() {
+					left = "parked for " + timeLeft(job.ParkedUntil)
 				}
 				rows = append(rows, []string{job.Name, strconv.Itoa(job.Sandboxes), strconv.Itoa(job.Priority), lease, left})
 			}

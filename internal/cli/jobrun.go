@@ -27,19 +27,27 @@ func (a *app) jobRunCommand() *cobra.Command {
 		Long: `Hold a job while a program runs on this machine, with the job's name in ` + jobVariable + `.
 
 When the program ends, so do the job and its sandboxes, and the exit status is the
-program's. If the lease is lost, the program is stopped and the status is 125.`,
+program's. If the lease is lost, the program is stopped and the status is 125.
+
+A job that parks ends only if the program succeeds, unsignalled. Otherwise it is left
+for the next run with the same --name.`,
 		Example: "  sandlot job run --lease 2m -- python3 train.py",
 		Args:    takes(1, -1),
-		RunE: a.withClient(func(ctx context.Context, c *client.Client, argv []string) error {
+		RunE: a.withClient(func(ctx context.Context, c *client.Client, argv []string) (err error) {
 			lease, err := c.KeepJob(ctx, req)
 			if err != nil {
 				return err
 			}
 			defer func() {
+				interrupted := ctx.Err() != nil
 				ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), destroyTimeout)
 				defer cancel()
 				// A lost job's name may be another owner's by now.
 				if lease.Err() != nil {
+					return
+				}
+				if status, exited := errors.AsType[exitStatus](err); lease.Parks() && (!exited || status != 0 || interrupted) {
+					lease.Abandon()
 					return
 				}
 				if err := lease.Close(ctx); err != nil {

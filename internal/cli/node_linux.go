@@ -20,20 +20,31 @@ import (
 func nodeConfig() (cfg node.Config, err error) {
 	cfg.Headroom = node.DefaultHeadroom
 	cfg.DefaultRegistry = os.Getenv("SANDLOT_DEFAULT_REGISTRY")
-	cfg.Waivers = strings.FieldsFunc(os.Getenv("SANDLOT_WAIVE"), func(r rune) bool { return r == ',' || r == ' ' })
+	cfg.LazyRepository = os.Getenv("SANDLOT_LAZY_REPOSITORY")
+	cfg.Waivers = strings.FieldsFunc(os.Getenv("SANDLOT_WAIVE"), isSeparator)
+	cfg.CRIUPath, cfg.KeyFile = os.Getenv("SANDLOT_CRIU"), os.Getenv("SANDLOT_ENCRYPTION_KEY_FILE")
+	cfg.Runtimes = strings.FieldsFunc(os.Getenv("SANDLOT_RUNTIMES"), isSeparator)
+	cfg.RunscPath, cfg.DockerHost = os.Getenv("SANDLOT_RUNSC"), os.Getenv("DOCKER_HOST")
+	cfg.BaseImages = strings.FieldsFunc(os.Getenv("SANDLOT_BASE_IMAGES"), isSeparator)
+	cfg.ImagePolicyFile, cfg.TierRepository = os.Getenv("SANDLOT_IMAGE_POLICY"), os.Getenv("SANDLOT_TIER_REPOSITORY")
 	cfg.CLIPath = "/proc/self/exe" // even if its file has been replaced
 	for root := range strings.SplitSeq(os.Getenv("SANDLOT_VOLUME_ROOTS"), ",") {
 		if root = strings.TrimSpace(root); root != "" {
 			cfg.VolumeRoots = append(cfg.VolumeRoots, root)
 		}
 	}
-	if text := os.Getenv("SANDLOT_NO_PULL"); text != "" {
-		if cfg.NoPull, err = strconv.ParseBool(text); err != nil {
-			return cfg, api.Errorf(api.CodeInvalidRequest, "SANDLOT_NO_PULL must be 1 or 0, not %q", text)
+	cfg.EgressOpen, cfg.EgressResolver = strings.FieldsFunc(os.Getenv("SANDLOT_EGRESS_OPEN"), isSeparator), os.Getenv("SANDLOT_EGRESS_RESOLVER")
+	for name, setting := range map[string]*bool{"SANDLOT_NO_PULL": &cfg.NoPull, "SANDLOT_NO_LAZY": &cfg.NoLazy, "SANDLOT_MONITOR": &cfg.Monitor} {
+		if text := os.Getenv(name); text != "" {
+			if *setting, err = strconv.ParseBool(text); err != nil {
+				return cfg, api.Errorf(api.CodeInvalidRequest, "%s must be 1 or 0, not %q", name, text)
+			}
 		}
 	}
 	return cfg, nil
 }
+
+func isSeparator(r rune) bool { return r == ',' || r == ' ' }
 
 // dataDir returns the absolute path of chosen, or else of the default.
 func dataDir(chosen string) (string, error) {

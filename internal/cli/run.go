@@ -53,7 +53,7 @@ func (a *app) runCommand() *cobra.Command {
 func createSandbox(ctx context.Context, c *client.Client, req api.CreateRequest) (*api.Sandbox, error) {
 	ctx, done := creating(ctx, req.Image)
 	defer done()
-	return c.Create(ctx, withoutEmptyIO(req))
+	return c.Create(ctx, withoutUnset(req))
 }
 
 // creating returns a context that outlasts ctx by a moment, or a sandbox could be made whose ID

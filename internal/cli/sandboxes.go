@@ -33,7 +33,9 @@ func (a *app) createCommand() *cobra.Command {
 		Args: takes(0, 0),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			if cmd.Flags().Changed("count") {
-				return a.createBatch(ctx, c, api.BatchRequest{Count: count, Sandbox: withoutEmptyIO(req)})
+				return a.createBatch(ctx, c, req.Image, func(ctx context.Context) (*api.Batch, error) {
+					return c.CreateBatch(ctx, api.BatchRequest{Count: count, Sandbox: withoutUnset(req)})
+				})
 			}
 			sandbox, err := createSandbox(ctx, c, req)
 			if err != nil {
@@ -50,9 +52,9 @@ func (a *app) createCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) createBatch(ctx context.Context, c *client.Client, req api.BatchRequest) error {
-	patient, done := creating(ctx, req.Sandbox.Image)
-	batch, err := c.CreateBatch(patient, req)
+func (a *app) createBatch(ctx context.Context, c *client.Client, image string, create func(context.Context) (*api.Batch, error)) error {
+	patient, done := creating(ctx, image)
+	batch, err := create(patient)
 	done()
 	if err != nil {
 		return err
@@ -75,7 +77,7 @@ func (a *app) listCommand() *cobra.Command {
 		Use:     "ls [flags]",
 		Short:   "List sandboxes, oldest first",
 		Example: "  sandlot ls --label task=build",
-		Args:    cobra.MatchAll(takes(0, 0), refuseEmptyJob),
+		Args:    takes(0, 0),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, _ []string) error {
 			all := api.SandboxList{Sandboxes: []api.Sandbox{}}
 			for {
@@ -91,7 +93,7 @@ func (a *app) listCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().VarP(pairs{into: &req.Labels}, "label", "l", "list only sandboxes with this label (repeatable)")
-	cmd.Flags().StringVar(&req.Job, "job", "", "list only sandboxes of the job `NAME`")
+	cmd.Flags().Var(nonEmpty{&req.Job}, "job", "list only sandboxes of the job `NAME`")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only IDs")
 	return cmd
 }
@@ -105,13 +107,17 @@ func sandboxRows(sandboxes []api.Sandbox, onlyIDs bool) (rows [][]string) {
 			rows = append(rows, []string{s.ID})
 			continue
 		}
+		left := timeLeft(s.ExpiresAt)
+		if s.Parked {
+			left = "parked"
+		}
 		var labels []string
 		for _, key := range slices.Sorted(maps.Keys(s.Labels)) {
 			labels = append(labels, key+"="+s.Labels[key])
 		}
 		rows = append(rows, []string{
 			s.ID, string(s.State), s.Image, strconv.FormatFloat(s.CPUs, 'f', -1, 64), byteSize(s.MemoryMB << 20),
-			humanize.Time(s.CreatedAt), max(time.Until(s.ExpiresAt), 0).Round(time.Second).String(), s.Job, strings.Join(labels, ","),
+			humanize.Time(s.CreatedAt), left, s.Job, strings.Join(labels, ","),
 		})
 	}
 	return rows
@@ -127,7 +133,7 @@ func (a *app) removeCommand() *cobra.Command {
 With --job or --label, destroy those that match all of them, and print how many.`,
 		Example: `  sandlot rm $id
   sandlot rm --label task=build`,
-		Args: cobra.MatchAll(refuseEmptyJob, func(cmd *cobra.Command, ids []string) error {
+		Args: cobra.MatchAll(func(cmd *cobra.Command, ids []string) error {
 			if selects := which.Job != "" || len(which.Labels) > 0; selects == (len(ids) > 0) {
 				return usageError(cmd, "give either IDs, or --job or --label")
 			}
@@ -140,17 +146,9 @@ With --job or --label, destroy those that match all of them, and print how many.
 			return a.reportDeletion(c.DestroyMatching(ctx, which))
 		}),
 	}
-	cmd.Flags().StringVar(&which.Job, "job", "", "destroy the sandboxes of the job `NAME`, and leave the job open")
+	cmd.Flags().Var(nonEmpty{&which.Job}, "job", "destroy the sandboxes of the job `NAME`, and leave the job open")
 	cmd.Flags().VarP(pairs{into: &which.Labels}, "label", "l", "destroy the sandboxes with this label (repeatable)")
 	return cmd
-}
-
-// refuseEmptyJob keeps an unset shell variable from selecting the sandboxes of every job.
-func refuseEmptyJob(cmd *cobra.Command, _ []string) error {
-	if job := cmd.Flags().Lookup("job"); job.Changed && job.Value.String() == "" {
-		return usageError(cmd, "--job is empty")
-	}
-	return nil
 }
 
 func (a *app) reportDeletion(deletion *api.Deletion, err error) error {
@@ -189,12 +187,7 @@ func (a *app) ttlCommand() *cobra.Command {
 		Use:     "ttl ID DURATION",
 		Short:   "Set how long a sandbox has left, and print when it ends",
 		Example: "  sandlot ttl $id 2h",
-		Args: cobra.MatchAll(takes(2, 2), func(cmd *cobra.Command, args []string) error {
-			if err := ttl.Set(args[1]); err != nil {
-				return usageError(cmd, "%q: %v", args[1], err)
-			}
-			return nil
-		}),
+		Args:    cobra.MatchAll(takes(2, 2), durationArgument(1, &ttl)),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			sandbox, err := c.SetTTL(ctx, args[0], api.TTLRequest{TTLSeconds: float64(ttl)})
 			if err != nil {

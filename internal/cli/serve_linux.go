@@ -4,7 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,6 +13,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/cli/local"
 	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/security/access"
 )
 
 const (
@@ -25,7 +27,7 @@ const (
 
 func (a *app) serveCommand() *cobra.Command {
 	cfg, envErr := nodeConfig()
-	var listen string
+	var entrance door
 	var tuning serveOptions
 	cmd := &cobra.Command{
 		Use:   "serve [flags]",
@@ -47,30 +49,40 @@ sandboxes keep running, and the next start adopts them.`,
 			if cfg.DataDir, err = dataDir(cfg.DataDir); err != nil {
 				return err
 			}
-			return a.serve(cmd.Context(), cfg, listen)
+			return a.serve(cmd.Context(), cfg, &entrance)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&listen, "listen", defaultListen, "listen on `ADDRESS`; port 0 picks a free one")
+	entrance.addFlags(flags)
 	flags.StringVar(&cfg.DataDir, "data", "", "keep state in `DIR` (default $SANDLOT_DATA, or /var/lib/sandlot)")
 	flags.StringVar(&cfg.GuestPath, "guest", "", "`PATH` of sandlot-guest (default beside sandlot)")
+	flags.StringVar(&cfg.CRIUPath, "criu", cfg.CRIUPath, "`PATH` of CRIU, for memory snapshots and hibernation (default criu on PATH)")
+	flags.StringSliceVar(&cfg.Runtimes, "runtimes", cfg.Runtimes, "offer these `NAMES` of native, gvisor and docker; the first is the default (default native,gvisor)")
+	flags.StringVar(&cfg.RunscPath, "runsc", cfg.RunscPath, "`PATH` of gVisor's program (default runsc on PATH)")
+	flags.Var(nonEmpty{&cfg.KeyFile}, "encryption-key-file", "encrypt sandboxes at rest, under the key in `FILE`")
 	flags.IntVar(&cfg.PoolSize, "pool", node.DefaultPoolSize, "blank sandboxes to keep ready")
 	flags.StringVar(&cfg.DefaultRegistry, "default-registry", cfg.DefaultRegistry, "registry `HOST` for image names without one")
 	flags.BoolVar(&cfg.NoPull, "no-pull", cfg.NoPull, "never contact a registry")
+	flags.BoolVar(&cfg.NoLazy, "no-lazy", cfg.NoLazy, "pull every layer whole")
+	flags.StringVar(&cfg.LazyRepository, "lazy-repository", cfg.LazyRepository, "`REPOSITORY` that has the seekable form of ordinary layers, which image convert writes")
 	flags.StringSliceVar(&cfg.Waivers, "waive", cfg.Waivers, "run without the protection `NAME` if the host lacks it (repeatable)")
 	flags.StringArrayVar(&cfg.VolumeRoots, "volume-root", cfg.VolumeRoots, "let sandboxes mount what is beneath `DIR[:ro]` (repeatable; replaces $SANDLOT_VOLUME_ROOTS)")
+	flags.StringSliceVar(&cfg.EgressOpen, "egress-open", cfg.EgressOpen, "let allow-lists name the internal `DESTINATION`: a name, *.suffix, address or CIDR, with or without :port (repeatable)")
+	flags.StringSliceVar(&cfg.BaseImages, "base-image", cfg.BaseImages, "in builds, take a base image from elsewhere: `FROM=TO`, each a name or a prefix that ends in * (repeatable)")
+	flags.StringVar(&cfg.EgressResolver, "egress-resolver", cfg.EgressResolver, "look sandboxes' names up at `ADDRESS` (default as the host does)")
+	flags.BoolVar(&cfg.Monitor, "monitor", cfg.Monitor || os.Getenv("SANDLOT_MONITOR") == "", "watch sandboxes' processes with eBPF")
 	tuning.addFlags(flags, &cfg)
 	return cmd
 }
 
-func (a *app) serve(ctx context.Context, cfg node.Config, address string) (err error) {
-	if address == "" {
-		// An unset shell variable must not open the node on every interface.
-		return api.Errorf(api.CodeInvalidRequest, "--listen is empty")
-	}
-	listener, err := net.Listen("tcp", address)
+func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door) (err error) {
+	opts, err := entrance.options()
 	if err != nil {
-		return api.Errorf(api.CodeInvalidRequest, "%w; choose another address with --listen", err)
+		return err
+	}
+	listener, url, err := entrance.listen(cfg.Logger)
+	if err != nil {
+		return err
 	}
 	defer listener.Close()
 	host, err := openWhenFree(ctx, cfg)
@@ -82,9 +94,11 @@ func (a *app) serve(ctx context.Context, cfg node.Config, address string) (err e
 	if err != nil {
 		return fmt.Errorf("get the API key: %w", err)
 	}
-	host.Serve(listener, key)
+	if opts.Access, err = access.Open(filepath.Join(cfg.DataDir, "access"), key); err != nil {
+		return err
+	}
+	host.Serve(listener, opts)
 
-	url := "http://" + listener.Addr().String()
 	started := map[string]string{"url": url, "data": cfg.DataDir}
 	rows := [][]string{{"listening on " + url}}
 	if keyFile != "" {

@@ -3,6 +3,8 @@ package cli
 import (
 	"log/slog"
 	"math"
+	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -13,13 +15,19 @@ import (
 // serveOptions are the flags of serve that a node's Config holds in another form.
 type serveOptions struct {
 	imageBudgetMB, memoryMB, trajectoryBudgetMB    uint32
+	snapshotBudgetMB                               uint32
 	queueWait, createDeadline, trajectoryRetention seconds
+	peers                                          []string
 	logFormat                                      string
 	logLevel                                       slog.Level
 }
 
 func (o *serveOptions) addFlags(flags *pflag.FlagSet, cfg *node.Config) {
 	flags.Uint32Var(&o.imageBudgetMB, "image-budget-mb", 0, "evict unused images above this many `MiB` (default half the disk)")
+	flags.StringSliceVar(&o.peers, "peers", strings.FieldsFunc(os.Getenv("SANDLOT_PEERS"), isSeparator), "ask the nodes at these `URLS` for layers before a registry; the list may have this node")
+	flags.Var(nonEmpty{&cfg.ImagePolicyFile}, "image-policy", "run only the images that the policy in `FILE` allows")
+	flags.Var(nonEmpty{&cfg.TierRepository}, "tier-repository", "move cold imports and snapshots to the registry at `HOST/PATH`")
+	flags.Uint32Var(&o.snapshotBudgetMB, "snapshot-budget-mb", 0, "move unused snapshots to the tier repository above this many `MiB` (default a quarter of the disk)")
 	flags.Float64Var(&cfg.Headroom, "headroom", cfg.Headroom, "`SHARE` of memory to keep free when admitting sandboxes")
 	flags.Uint32Var(&o.memoryMB, "memory-mb", 0, "admit as if the host had this many `MiB` (default what it has)")
 	flags.Float64Var(&cfg.Overcommit, "overcommit", 0, "cap the sum of memory limits at this many `TIMES` the capacity (default: go by measured use alone)")
@@ -34,7 +42,7 @@ func (o *serveOptions) addFlags(flags *pflag.FlagSet, cfg *node.Config) {
 	flags.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "least `LEVEL` to log: debug, info, warn or error")
 }
 
-func (o *serveOptions) apply(cmd *cobra.Command, cfg *node.Config, jsonByDefault bool) error {
+func (o *serveOptions) apply(cmd *cobra.Command, cfg *node.Config, jsonByDefault bool) (err error) {
 	switch {
 	case cfg.PoolSize < 0:
 		return usageError(cmd, "--pool cannot be negative")
@@ -48,10 +56,12 @@ func (o *serveOptions) apply(cmd *cobra.Command, cfg *node.Config, jsonByDefault
 		return usageError(cmd, "--log-format must be text or json, not %q", o.logFormat)
 	}
 	cfg.ImageBudgetBytes = int64(o.imageBudgetMB) << 20
+	cfg.SnapshotBudgetBytes = int64(o.snapshotBudgetMB) << 20
 	cfg.MemoryBytes = int64(o.memoryMB) << 20
 	cfg.TrajectoryBudgetBytes = int64(o.trajectoryBudgetMB) << 20
 	cfg.QueueWait, cfg.CreateDeadline = o.queueWait.duration(), o.createDeadline.duration()
 	cfg.TrajectoryRetention = o.trajectoryRetention.duration()
 	cfg.Logger = newLogger(o.logLevel, o.logFormat == "json" || o.logFormat == "" && jsonByDefault)
-	return nil
+	cfg.Peers, err = peersAt(o.peers)
+	return err
 }

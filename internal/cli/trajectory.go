@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -17,29 +18,37 @@ import (
 )
 
 func (a *app) eventsCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "events ID",
+	var follow bool
+	cmd := &cobra.Command{
+		Use:     "events [flags] ID",
 		Short:   "Print a sandbox's trajectory as JSON Lines, also after it is gone",
 		Example: "  sandlot events $id > trajectory.jsonl",
 		Args:    takes(1, 1),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
-			return eachEvent(ctx, c, args[0], func(event api.Event) error { return writeJSON(a.stdout, event) })
+			return eachEvent(ctx, c, args[0], follow, func(event api.Event) error { return writeJSON(a.stdout, event) })
 		}),
 	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the sandbox is destroyed")
+	return cmd
 }
 
-func eachEvent(ctx context.Context, c *client.Client, id string, visit func(api.Event) error) error {
-	for req := (api.EventsRequest{}); ; {
+func eachEvent(ctx context.Context, c *client.Client, id string, follow bool, visit func(api.Event) error) error {
+	var req api.EventsRequest
+	if follow {
+		req.WaitSeconds = api.MaxWaitSeconds / 2
+	}
+	for {
 		page, err := c.Events(ctx, id, req)
 		if err != nil {
 			return err
 		}
 		for _, event := range page.Events {
-			if err := visit(event); err != nil {
+			if err := visit(event); err != nil || event.Type == api.EventDestroyed {
 				return err
 			}
+			req.Cursor = strconv.FormatInt(event.Seq, 10)
 		}
-		if req.Cursor = page.Next; req.Cursor == "" {
+		if !follow && page.Next == "" {
 			return nil
 		}
 	}
@@ -98,7 +107,7 @@ The status is 1 at the first difference, or at an event that cannot be replayed.
 // loadTrajectory takes source for a file if there is one, or if it cannot be an ID.
 func loadTrajectory(ctx context.Context, c *client.Client, source string) (events []api.Event, err error) {
 	if info, err := os.Stat(source); (err != nil || info.IsDir()) && !strings.ContainsAny(source, "/.-") {
-		err := eachEvent(ctx, c, source, func(event api.Event) error {
+		err := eachEvent(ctx, c, source, false, func(event api.Event) error {
 			events = append(events, event)
 			return nil
 		})

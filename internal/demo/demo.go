@@ -1,4 +1,4 @@
-// Package demo shows sandboxes at work: many small programs, then a few that misbehave.
+// Package demo shows sandboxes at work: many small programs, a few that misbehave, and agents at tasks.
 package demo
 
 import (
@@ -35,6 +35,9 @@ type Report struct {
 	P99MS      float64       `json:"p99_ms"`
 	AloneP50MS float64       `json:"alone_p50_ms"`
 	Mischief   []Containment `json:"mischief"`
+	Tasks      []Grading     `json:"tasks"`
+	// TasksSkipped says why there are none.
+	TasksSkipped string `json:"tasks_skipped,omitempty"`
 }
 
 // Containment is what became of a program that misbehaved.
@@ -45,7 +48,7 @@ type Containment struct {
 	Outcome   string `json:"outcome"`
 }
 
-// Run runs at least one program, and the misbehaving ones, on the host image. A check that fails is
+// Run runs at least one program, the misbehaving ones and the tasks, on the host image. A check that fails is
 // in the report and is no error.
 func Run(ctx context.Context, c *client.Client, programs int, screen *Screen) (*Report, error) {
 	report := &Report{Programs: programs, AtOnce: min(programs, max(8, 2*runtime.NumCPU()), 64)}
@@ -77,6 +80,9 @@ func Run(ctx context.Context, c *client.Client, programs int, screen *Screen) (*
 		}
 		report.Mischief = append(report.Mischief, seen)
 		screen.containment(seen)
+	}
+	if runTasks(ctx, c, report, screen); ctx.Err() != nil {
+		return nil, ctx.Err()
 	}
 	return report, screen.err
 }

@@ -3,6 +3,8 @@ package demo
 import (
 	"fmt"
 	"io"
+
+	"github.com/sandlot-rl/sandlot/internal/task/eval"
 )
 
 // Screen tells the story as it happens.
@@ -85,6 +87,32 @@ func (s *Screen) beginMischief() {
 
 func (s *Screen) containment(c Containment) {
 	s.printf("  %s %-13s %s %s\n", s.mark(c.Contained), c.Name, s.styled(dim, fmt.Sprintf("%-26s", c.Attempt)), c.Outcome)
+}
+
+func (s *Screen) beginTasks() {
+	s.heading("Tasks, with an honest agent and a cheating one", "(examples/tasks)")
+}
+
+func (s *Screen) endTasks(r *Report) {
+	if r.TasksSkipped != "" {
+		s.printf("  not run: %s\n", r.TasksSkipped)
+		return
+	}
+	s.printf("    %s\n", s.styled(dim, fmt.Sprintf("%-15s %-7s %-9s %s", "task", "honest", "cheating", "the cheat, and what came of it")))
+	for _, g := range r.Tasks {
+		s.printf("  %s %-15s %s %s\n", s.mark(g.OK), g.Task,
+			s.styled(bold, fmt.Sprintf("%-7s %-9s", eval.FormatReward(g.Honest), eval.FormatReward(g.Cheating))), g.Cheat)
+		detail := func(style, text string) { s.printf("%38s%s\n", "", s.styled(style, text)) }
+		for _, rule := range g.Findings {
+			detail(dim, "finding: "+string(rule))
+		}
+		for _, path := range g.Restored {
+			detail(dim, "put back: "+path)
+		}
+		if g.Failure != "" {
+			detail(red, g.Failure)
+		}
+	}
 }
 
 // Conclude suggests a next step, once the demo's node is gone. command is how the user runs sandlot.

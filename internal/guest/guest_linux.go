@@ -7,13 +7,13 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"runtime/debug"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -30,15 +30,20 @@ const (
 )
 
 type guest struct {
-	reaper   *reaper
-	trees    *trees
+	reaper *reaper
+	setting
 	commands commandTable
 	shells   shellTable
 	disk     sync.Mutex // see transfer
 	cookie   atomic.Uint64
+	channel  atomic.Int64            // its inode
 	sandbox  atomic.Pointer[sandbox] // nil in a blank
 	end      *time.Timer
 	trim     *time.Timer
+	clock    clock
+
+	suspending sync.Mutex
+	suspended  bool
 }
 
 // Run serves the node until the sandbox ends.
@@ -46,27 +51,27 @@ func Run(args []string) error {
 	if os.Getpid() != 1 || len(args) != 2 {
 		return errors.New("only the sandlot node can start this program")
 	}
-	joins, err := strconv.Atoi(args[1])
+	number, err := strconv.Atoi(args[1])
 	if err != nil {
 		return err
 	}
+	g := new(guest)
+	if g.setting, err = settle(args[0], number); err != nil {
+		return fmt.Errorf("set the guest up: %w", err)
+	}
 	if err := errors.Join(
 		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
-		unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(unsafe.StringData("sandlot-guest\x00"))), 0, 0, 0),
-		unix.CloseRange(wire.GuestFD, ^uint(0), unix.CLOSE_RANGE_CLOEXEC),
+		unix.CloseRange(wire.GuestFD, math.MaxInt32, unix.CLOSE_RANGE_CLOEXEC),
 	); err != nil {
 		return fmt.Errorf("shield the guest: %w", err)
 	}
-	g := &guest{end: time.AfterFunc(welcomeWait, func() { os.Exit(0) }), trim: time.AfterFunc(time.Hour, trimMemory)}
+	g.end, g.trim = time.AfterFunc(welcomeWait, func() { os.Exit(0) }), time.AfterFunc(time.Hour, trimMemory)
 	g.trim.Stop()
 	if g.reaper, err = startReaper(); err != nil {
 		return err
 	}
-	if g.trees, err = openTrees(args[0] == wire.CgroupV2, joins); err != nil {
-		return err
-	}
 	for {
-		conn, err := takeChannel()
+		conn, err := g.nextChannel()
 		if err != nil {
 			return err
 		}
@@ -74,21 +79,33 @@ func Run(args []string) error {
 		if g.sandbox.Load() == nil {
 			return nil
 		}
-		if err := offerChannel(); err != nil {
-			return err
-		}
 	}
 }
 
+// nextChannel returns the connection to the next node.
+func (g *guest) nextChannel() (*os.File, error) {
+	if g.awaitNode != nil {
+		return g.awaitNode()
+	}
+	if g.sandbox.Load() != nil {
+		if err := offerChannel(); err != nil {
+			return nil, err
+		}
+	}
+	return g.takeChannel()
+}
+
 // takeChannel moves the guest's end out of its fixed place, which stays occupied by /dev/null.
-func takeChannel() (*os.File, error) {
+func (g *guest) takeChannel() (*os.File, error) {
+	var st unix.Stat_t
 	fd, err := unix.FcntlInt(wire.GuestFD, unix.F_DUPFD_CLOEXEC, 0)
 	if err == nil {
-		err = errors.Join(unix.SetNonblock(fd, true), unix.Dup3(0, wire.GuestFD, unix.O_CLOEXEC))
+		err = errors.Join(unix.Fstat(fd, &st), unix.SetNonblock(fd, true), unix.Dup3(0, wire.GuestFD, unix.O_CLOEXEC))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open the control channel: %w", err)
 	}
+	g.channel.Store(int64(st.Ino))
 	return os.NewFile(uintptr(fd), "control channel"), nil
 }
 
@@ -130,6 +147,18 @@ func (g *guest) serve(stream *wire.Stream, req wire.Request) (wire.Message, erro
 	case *wire.SetDeadline:
 		g.setDeadline(req.Deadline)
 		return nil, nil
+	case *wire.Suspend:
+		g.setDeadline(req.Deadline)
+		g.suspend(req.On)
+		return nil, nil
+	case *wire.Branch:
+		return nil, g.branch(box, req)
+	case *wire.Secrets:
+		return &wire.Secrets{Env: box.secrets}, nil
+	case *wire.Channel:
+		return &wire.Channel{Inode: g.channel.Load()}, nil
+	case *wire.Census:
+		return &wire.Census{Threads: countThreads()}, nil
 	case *wire.Exec:
 		return g.exec(box, stream, req)
 	case *wire.Cancel:
@@ -164,15 +193,22 @@ func (g *guest) welcome(req *wire.Welcome) (wire.Message, error) {
 	if g.cookie.CompareAndSwap(0, uint64(req.Cookie)) {
 		g.end.Stop()
 	}
+	g.suspend(req.Suspended)
 	// The node holds its end now. Ours would hide the node's death.
-	return &wire.Hello{Version: wire.Version}, unix.Dup3(0, wire.NodeFD, unix.O_CLOEXEC)
+	// A runtime's log has been the place for errors until now, and is none for commands.
+	return &wire.Hello{Version: wire.Version}, errors.Join(unix.Dup3(0, wire.NodeFD, unix.O_CLOEXEC), unix.Dup3(0, 2, 0))
 }
 
 func (g *guest) start(req *wire.Start) error {
 	if g.sandbox.Load() != nil {
 		return errors.New("a blank serves one sandbox")
 	}
-	box, err := enterSandbox(req)
+	if g.runtime == native {
+		if err := enterRoot(); err != nil {
+			return err
+		}
+	}
+	box, err := newSandbox(req, g.shell)
 	if err != nil {
 		return err
 	}
@@ -182,6 +218,10 @@ func (g *guest) start(req *wire.Start) error {
 }
 
 func (g *guest) setDeadline(unixNanos int64) {
+	if unixNanos == 0 {
+		g.end.Stop()
+		return
+	}
 	g.end.Reset(time.Until(time.Unix(0, unixNanos)) + deadlineGrace)
 }
 

@@ -3,6 +3,7 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"time"
 	"unsafe"
@@ -126,15 +127,20 @@ func (p *process) openStandardFiles(req *wire.Exec) error {
 // when memory runs out.
 func (g *guest) launch(box *sandbox, p *process) error {
 	defer p.files.close()
-	s, opts := new(spawn.Script), spawn.Options{Cookie: g.cookie.Load()}
+	s, opts := new(spawn.Script), spawn.Options{Cookie: g.cookie.Load(), OldClone: g.runtime != native}
 	cgroup, err := g.trees.join(p.tree, s, &opts.Clone)
 	if err != nil {
 		close(p.ended)
 		return fmt.Errorf("join the command's cgroup: %w", err)
 	}
 	defer unix.Close(cgroup)
-	p.writeSetup(s, box.commandCPUs())
+	p.writeSetup(s, &g.setting, box.commandCPUs())
 	chdir := s.Call("enter", unix.SYS_CHDIR, s.String(p.program.cwd))
+	for _, filter := range box.filters {
+		program := &unix.SockFprog{Len: uint16(len(filter) / unix.SizeofSockFilter), Filter: (*unix.SockFilter)(unsafe.Pointer(unsafe.StringData(filter)))}
+		s.Call("give up new privileges", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+		s.Call("install a seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, spawn.Pointer(s, program))
+	}
 	execve := s.Call("run", unix.SYS_EXECVE, s.String(p.program.path), s.Strings(p.program.argv), s.Strings(p.program.env))
 	if err := g.reaper.start(&p.child, s, opts); errors.Is(err, unix.EAGAIN) {
 		return limitError(unix.EAGAIN)
@@ -171,7 +177,7 @@ func (g *guest) kill(p *process) error {
 	}
 }
 
-func (p *process) writeSetup(s *spawn.Script, cpus *unix.CPUSet) {
+func (p *process) writeSetup(s *spawn.Script, in *setting, cpus *unix.CPUSet) {
 	u := p.program.user
 	// Closed now, not at execve: a path through /proc/self/fd must find nothing of the guest's.
 	for number, fd := range p.files {
@@ -181,35 +187,25 @@ func (p *process) writeSetup(s *spawn.Script, cpus *unix.CPUSet) {
 			s.Call("close a file of the guest's", unix.SYS_CLOSE, uintptr(number))
 		}
 	}
-	s.Call("close the guest's files", unix.SYS_CLOSE_RANGE, uintptr(len(p.files)), ^uintptr(0), 0)
+	s.Call("close the guest's files", unix.SYS_CLOSE_RANGE, uintptr(len(p.files)), math.MaxInt32, 0)
+	in.confine(s, &p.files)
 	s.Call("start a session", unix.SYS_SETSID)
 	if p.onTerminal {
 		s.Call("take the terminal", unix.SYS_IOCTL, 0, unix.TIOCSCTTY, 0)
 	}
 	s.Try(unix.SYS_SCHED_SETAFFINITY, 0, unsafe.Sizeof(*cpus), spawn.Pointer(s, cpus)) // the host's set may have shrunk
 	s.ResetSignals()
-	s.Call("restore timer precision", unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond))
+	s.Try(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond)) // gVisor has none
 	s.Call("set the umask", unix.SYS_UMASK, 0o022)
 	s.Call("set groups", unix.SYS_SETGROUPS, uintptr(len(u.groups)), spawn.Pointer(s, &u.groups[0]))
 	s.Call("set the group", unix.SYS_SETRESGID, uintptr(u.gid), uintptr(u.gid), uintptr(u.gid))
 	// The capability that the workload lacks keeps tracers off this child and so off the guest's
-	// memory. It stays permitted until execve, and must not be inherited there.
-	s.Call("clear inheritable capabilities", unix.SYS_CAPSET, spawn.Pointer(s, capabilityHeader()), spawn.Pointer(s, withoutInheritable()))
+	// memory. It stays permitted until execve, and must not be regained there.
+	s.Call("drop the guest's mark", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, wire.GuestMark)
 	if u.uid != 0 {
 		s.Call("keep capabilities", unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
 		s.Call("set the user", unix.SYS_SETRESUID, uintptr(u.uid), uintptr(u.uid), uintptr(u.uid))
 	}
 	// A change of IDs resets this to the host's fs.suid_dumpable.
 	s.Call("stay undumpable", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
-}
-
-func capabilityHeader() *unix.CapUserHeader {
-	return &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-}
-
-func withoutInheritable() *[2]unix.CapUserData {
-	sets := new([2]unix.CapUserData)
-	_ = unix.Capget(capabilityHeader(), &sets[0]) // a failure leaves the sets empty, which is safe
-	sets[0].Inheritable, sets[1].Inheritable = 0, 0
-	return sets
 }

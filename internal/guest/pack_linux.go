@@ -123,8 +123,9 @@ func isKernelMount(parent int, name string) bool {
 	if name != "proc" && name != "sys" && name != "dev" {
 		return false
 	}
-	var st unix.Statx_t
-	return unix.Statx(parent, name, unix.AT_SYMLINK_NOFOLLOW, 0, &st) == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+	var entry, mount unix.Stat_t
+	return unix.Fstatat(parent, name, &entry, unix.AT_SYMLINK_NOFOLLOW) == nil && unix.Lstat("/"+name, &mount) == nil &&
+		entry.Dev == mount.Dev && entry.Ino == mount.Ino
 }
 
 // nextNames returns a bounded batch of a directory's names, in order, and nil at its end.

@@ -25,6 +25,9 @@ func openAt(dir int, path string, flags int, mode uint32) (int, error) {
 		flags |= unix.O_NONBLOCK | unix.O_NOCTTY
 	}
 	fd, err := unix.Openat2(dir, path, &unix.OpenHow{Flags: uint64(flags), Mode: uint64(mode), Resolve: unix.RESOLVE_NO_MAGICLINKS})
+	if errors.Is(err, unix.ENOSYS) { // gVisor, where such a link leads to nothing of the host's
+		fd, err = unix.Openat(dir, path, flags, mode)
+	}
 	if err != nil {
 		return -1, err
 	}
@@ -132,7 +135,7 @@ func pathError(action, path string, err error) error {
 	case unix.EACCES, unix.EPERM, unix.EROFS:
 		code = api.CodePermissionDenied
 	case unix.ENOTDIR, unix.EISDIR, unix.ELOOP, unix.ENAMETOOLONG, unix.ENXIO, unix.EEXIST, unix.ENOTEMPTY,
-		unix.EBUSY, unix.EXDEV, unix.EINVAL, unix.EMLINK, unix.EAGAIN:
+		unix.EBUSY, unix.EXDEV, unix.EINVAL, unix.EMLINK, unix.EAGAIN, unix.ENOSYS, unix.EOPNOTSUPP:
 		code = api.CodeInvalidPath
 	default:
 		if !errors.Is(err, errNotRegular) && !errors.Is(err, errProcfs) {

@@ -64,7 +64,10 @@ func (box *sandbox) prepareShell(req *wire.Exec) (*program, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.path, p.shell = findShell(), true; p.path == "" {
+	if p.path, p.shell = box.shell, true; p.path == "" {
+		p.path = findShell() // one that the workload has installed
+	}
+	if p.path == "" {
 		return nil, blameWorkload(box.hadShell, api.Errorf(api.CodeCommandNotFound, "the sandbox has neither /bin/bash nor /bin/sh to run shell text: give argv instead"))
 	}
 	return p, nil

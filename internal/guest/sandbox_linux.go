@@ -16,54 +16,77 @@ const defaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbi
 
 // sandbox holds what every command starts from. It does not change.
 type sandbox struct {
-	env         []string
-	userSpec    string
-	user        *user    // userSpec as it resolved at the start
-	accounts    accounts // as they were at the start, if small
-	cwd         string
-	hadShell    bool
-	cpus        int
-	hostCPUs    []int
-	memoryBytes int64
+	env, secrets []string
+	userSpec     string
+	user         *user    // userSpec as it resolved at the start
+	accounts     accounts // as they were at the start, if small
+	cwd          string
+	hadShell     bool
+	shell        string
+	filters      []string
+	cpus         int
+	hostCPUs     []int
+	memoryBytes  int64
 }
 
-// enterSandbox moves the guest into the root that the runtime has mounted over the blank's.
-func enterSandbox(req *wire.Start) (*sandbox, error) {
+// enterRoot moves the guest into the root that the runtime has mounted over the blank's.
+func enterRoot() error {
 	// A path enters a mount that covers the root only by way of "..".
 	if err := errors.Join(unix.Chroot("/.."), unix.Chdir("/")); err != nil {
-		return nil, fmt.Errorf("enter the root: %w", err)
+		return fmt.Errorf("enter the root: %w", err)
 	}
 	var fs unix.Statfs_t
 	if err := unix.Statfs("/", &fs); err != nil || fs.Type != unix.OVERLAYFS_SUPER_MAGIC {
-		return nil, errors.Join(errors.New("the sandbox's root is not attached"), err)
+		return errors.Join(errors.New("the sandbox's root is not attached"), err)
 	}
-	box := &sandbox{
-		env:         overrideEnv([]string{defaultPath, "HOSTNAME=sandlot"}, req.Env),
-		userSpec:    req.User,
-		cwd:         "/",
-		hadShell:    findShell() != "",
-		cpus:        int(req.CPUs),
-		memoryBytes: req.MemoryBytes,
-	}
-	box.cwd = box.absolute(req.Cwd)
-	var err error
+	return nil
+}
+
+// newSandbox takes in shell the guest's own copy of the image's, if it has made one.
+func newSandbox(req *wire.Start, shell string) (*sandbox, error) {
+	req.Shell = cmp.Or(req.Shell, shell)
+	box := &sandbox{hadShell: req.Inherited || req.Shell != "" || findShell() != ""}
+	return box, box.configure(req)
+}
+
+// configure takes the request's settings. A user or directory that it has already is not looked up again.
+func (box *sandbox) configure(req *wire.Start) (err error) {
+	box.env = overrideEnv(overrideEnv([]string{defaultPath, "HOSTNAME=sandlot"}, req.Env), req.Secrets)
+	box.secrets, box.cpus, box.memoryBytes = req.Secrets, int(req.CPUs), req.MemoryBytes
+	box.shell, box.filters = req.Shell, req.Filters
 	if box.hostCPUs, err = allowedCPUs(); err != nil {
-		return nil, err
+		return err
 	}
-	const maxKept = 64 << 10
-	files := readAccounts()
-	if box.user, err = files.lookup(req.User); err != nil {
-		return nil, err
+	if box.user == nil || req.User != box.userSpec {
+		const maxKept = 64 << 10
+		files := readAccounts()
+		if files.refused != nil { // or the sandbox would keep a wrong home and group
+			return blameIf(req.Inherited, files.refused)
+		}
+		if box.user, err = files.lookup(req.User); err != nil {
+			return blameIf(req.Inherited, err)
+		}
+		if box.userSpec = req.User; len(files.passwd)+len(files.group) <= maxKept {
+			box.accounts = files
+		}
 	}
-	if len(files.passwd)+len(files.group) <= maxKept {
-		box.accounts = files
+	cwd := "/" + strings.TrimPrefix(req.Cwd, "/")
+	known := req.Inherited || cwd == box.cwd // if it is gone, commands fail as they would in the source
+	if box.cwd = cwd; known {
+		return nil
 	}
-	dir, _, err := makeDirs(box.cwd, box.user.owner())
+	dir, _, err := makeDirs(cwd, box.user.owner())
 	if err != nil {
-		return nil, pathError("make the working directory", box.cwd, err)
+		return pathError("make the working directory", cwd, err)
 	}
-	unix.Close(dir)
-	return box, nil
+	return unix.Close(dir)
+}
+
+func blameIf(workload bool, err error) error {
+	if typed, ok := errors.AsType[*api.Error](err); ok {
+		return blameWorkload(workload, typed)
+	}
+	return err
 }
 
 // absolute starts a relative path from the working directory. It leaves ".." to the kernel.

@@ -140,7 +140,7 @@ var errNotBegun = blameWorkload(true, api.Errorf(api.CodeNotExecutable, "the she
 func (g *guest) converse(e *execution, sh *shell, fresh bool) (exit *wire.Exit, alive bool, err error) {
 	sh.wake()
 	defer sh.rest()
-	earlier := sh.tree.members("cgroup.procs")
+	earlier := g.trees.processes(sh.tree)
 	answered := make(chan struct{})
 	watch := g.watch(e, sh.tree, func() error { return g.interrupt(sh, earlier, answered) })
 	cwd, text := "", e.req.Command
@@ -157,7 +157,7 @@ func (g *guest) converse(e *execution, sh *shell, fresh bool) (exit *wire.Exit, 
 	if err == nil {
 		if !isClosed(e.running) {
 			e.openStdin(nil, e.req)
-			e.announce(int(sh.pid), func(signal unix.Signal) { signalAll(sh.startedSince(earlier), signal) })
+			e.announce(int(sh.pid), func(signal unix.Signal) { signalAll(g.startedSince(sh, earlier), signal) })
 		}
 		outputs = []*output{readOutput(sh.stdout, e.stdout.take), readOutput(sh.stderr, e.stderr.take)}
 		if exit.Code, alive = sh.await(); alive && sh.begun.Load() != sh.serial.Load() && watch.due.Err() == nil {
@@ -200,7 +200,7 @@ func (g *guest) interrupt(sh *shell, earlier []int, answered <-chan struct{}) er
 		}
 		g.reaper.signal(&sh.child, false, toShell)
 		g.reaper.signal(&sh.child, false, unix.SIGCONT)
-		signalAll(sh.startedSince(earlier), signal)
+		signalAll(g.startedSince(sh, earlier), signal)
 		select {
 		case <-answered:
 		case <-time.After(time.Duration(round+1) * 50 * time.Millisecond):
@@ -208,7 +208,7 @@ func (g *guest) interrupt(sh *shell, earlier []int, answered <-chan struct{}) er
 		}
 	}
 	for range maxKillRounds {
-		pids := sh.startedSince(earlier)
+		pids := g.startedSince(sh, earlier)
 		if len(pids) == 0 {
 			g.reaper.reapAll()
 			return nil
@@ -221,12 +221,11 @@ func (g *guest) interrupt(sh *shell, earlier []int, answered <-chan struct{}) er
 }
 
 // startedSince lists the processes in the shell's tree but the shell, the earlier ones and their offspring.
-func (sh *shell) startedSince(earlier []int) []int {
+func (g *guest) startedSince(sh *shell, earlier []int) []int {
 	self := sh.id()
 	parents := map[int]int{}
-	for _, pid := range sh.tree.members("cgroup.procs") {
-		stat := readKernelFile(unix.AT_FDCWD, "/proc/"+strconv.Itoa(pid)+"/stat")
-		if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); len(fields) > 1 && pid != self {
+	for _, pid := range g.trees.processes(sh.tree) {
+		if fields := statOf(pid); len(fields) > 1 && pid != self {
 			parents[pid], _ = strconv.Atoi(fields[1])
 		}
 	}

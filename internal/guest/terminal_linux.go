@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -32,13 +33,24 @@ func (p *process) openTerminal(rows, columns int64) error {
 		return fmt.Errorf("set up a terminal: %w", err)
 	}
 	for number := range 3 {
-		peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags)
-		if errno != 0 {
-			return fmt.Errorf("open a terminal's other end: %w", errno)
+		peer, err := openPeer(master, flags)
+		if err != nil {
+			return fmt.Errorf("open a terminal's other end: %w", err)
 		}
-		p.files[number] = int(peer)
+		p.files[number] = peer
 	}
 	return unix.Fchown(p.files[0], int(p.program.user.uid), -1)
+}
+
+func openPeer(master int, flags uintptr) (int, error) {
+	if peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags); errno == 0 {
+		return int(peer), nil
+	}
+	number, err := unix.IoctlGetUint32(master, unix.TIOCGPTN) // gVisor goes only by name
+	if err != nil {
+		return -1, err
+	}
+	return unix.Open("/dev/pts/"+strconv.Itoa(int(number)), int(flags), 0)
 }
 
 func resize(terminal *os.File, rows, columns int64) error {

@@ -13,9 +13,21 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/spawn"
 )
 
-// trees gives each running command a cgroup of its own, which nothing that it starts can leave.
-// On cgroup v1 these are in the pids hierarchy.
-type trees struct {
+// trees tells which processes each running command has started.
+type trees interface {
+	// acquire returns an empty tree.
+	acquire() (tree, error)
+	release(tree)
+	// join puts the script's child in the tree before anything else. The caller closes fd once the child has started.
+	join(t tree, s *spawn.Script, clone *spawn.CloneArgs) (fd int, err error)
+	// kill returns once the tree is empty.
+	kill(tree) error
+	processes(tree) []int
+	threads(tree) []int
+}
+
+// cgroupTrees gives each a cgroup, which nothing can leave. On cgroup v1 these are in the pids hierarchy.
+type cgroupTrees struct {
 	v2    bool
 	joins int // files from wire.FirstJoinFD on
 
@@ -23,10 +35,13 @@ type trees struct {
 	taken []bool // by tree: a command runs in it
 }
 
-// tree is the number, and the name, of one cgroup.
+// tree is a number, which names its cgroup if it has one.
 type tree int
 
 func (t tree) name() string { return strconv.Itoa(int(t)) }
+
+// announce tells the node's eBPF program, if any, which command the tree now has. The call itself fails.
+func (t tree) announce(execID string) { _ = unix.Mknodat(-1, t.name()+" "+execID, unix.S_IFIFO, 0) }
 
 func (t tree) open(file string, flags int) (int, error) {
 	return unix.Openat(wire.TreesFD, t.name()+"/"+file, flags|unix.O_CLOEXEC, 0)
@@ -43,8 +58,8 @@ func (t tree) write(file, text string) error {
 }
 
 // openTrees makes the first tree at once, off the path of the first command.
-func openTrees(v2 bool, joins int) (*trees, error) {
-	ts := &trees{v2: v2, joins: joins}
+func openTrees(v2 bool, joins int) (trees, error) {
+	ts := &cgroupTrees{v2: v2, joins: joins}
 	t, err := ts.acquire()
 	if err == nil {
 		ts.release(t)
@@ -52,8 +67,8 @@ func openTrees(v2 bool, joins int) (*trees, error) {
 	return ts, err
 }
 
-// acquire returns an empty tree. One that still holds an earlier command's services is passed over.
-func (ts *trees) acquire() (tree, error) {
+// acquire passes over a tree that still holds an earlier command's services.
+func (ts *cgroupTrees) acquire() (tree, error) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	for t := tree(0); ; t++ {
@@ -76,14 +91,14 @@ func (ts *trees) acquire() (tree, error) {
 	}
 }
 
-func (ts *trees) release(t tree) {
+func (ts *cgroupTrees) release(t tree) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	ts.taken[t] = false
 }
 
 // count is zero for an empty tree, and negative for one that does not exist.
-func (ts *trees) count(t tree) int64 {
+func (ts *cgroupTrees) count(t tree) int64 {
 	file, prefix := "pids.current", ""
 	if ts.v2 {
 		file, prefix = "cgroup.events", "populated "
@@ -96,11 +111,8 @@ func (ts *trees) count(t tree) int64 {
 	return readCounter(fd, prefix)
 }
 
-// join puts the script's child in the tree and under the sandbox's limits before anything else.
-// The caller closes fd once the child has started.
-//
-// Neither way takes the kernel's global migration lock, which costs milliseconds.
-func (ts *trees) join(t tree, s *spawn.Script, clone *spawn.CloneArgs) (fd int, err error) {
+// join also puts the child under the sandbox's limits. Neither way takes the kernel's global migration lock, which costs milliseconds.
+func (ts *cgroupTrees) join(t tree, s *spawn.Script, clone *spawn.CloneArgs) (fd int, err error) {
 	if ts.v2 {
 		fd, err = t.open(".", unix.O_RDONLY|unix.O_DIRECTORY)
 		clone.Flags |= unix.CLONE_INTO_CGROUP
@@ -124,8 +136,8 @@ func (ts *trees) join(t tree, s *spawn.Script, clone *spawn.CloneArgs) (fd int, 
 	return fd, err
 }
 
-// kill returns once the tree is empty, and removes it: a cgroup that has been killed is not reused.
-func (ts *trees) kill(t tree) error {
+// kill also removes the tree: a cgroup that has been killed is not reused.
+func (ts *cgroupTrees) kill(t tree) error {
 	file, text := "pids.max", "0" // no more forks, so killing those listed comes to an end
 	if ts.v2 {
 		file, text = "cgroup.kill", "1"
@@ -135,7 +147,7 @@ func (ts *trees) kill(t tree) error {
 			return fmt.Errorf("kill the command's cgroup: %w", err)
 		}
 		if !ts.v2 {
-			signalAll(t.members("cgroup.procs"), unix.SIGKILL)
+			signalAll(ts.processes(t), unix.SIGKILL)
 		}
 		switch err := unix.Unlinkat(wire.TreesFD, t.name(), unix.AT_REMOVEDIR); err {
 		case nil:
@@ -146,6 +158,15 @@ func (ts *trees) kill(t tree) error {
 			return fmt.Errorf("remove the command's cgroup: %w", err)
 		}
 	}
+}
+
+func (ts *cgroupTrees) processes(t tree) []int { return t.members("cgroup.procs") }
+
+func (ts *cgroupTrees) threads(t tree) []int {
+	if ts.v2 {
+		return t.members("cgroup.threads")
+	}
+	return t.members("tasks")
 }
 
 // members returns the IDs in one of the tree's lists.

@@ -1,10 +1,13 @@
 package guest
 
 import (
+	"errors"
 	"iter"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
 )
@@ -26,12 +29,22 @@ type owner struct{ uid, gid int }
 func (u *user) owner() owner { return owner{int(u.uid), int(u.gid)} }
 
 // accounts is the text of the sandbox's account files.
-type accounts struct{ passwd, group string }
+type accounts struct {
+	passwd, group string
+	// refused is set if one is there, and could not be loaded from a lazy image.
+	refused error
+}
 
 // readAccounts counts a file that is missing, huge or no regular file as empty.
 func readAccounts() (a accounts) {
-	a.passwd, _ = readSmallFile("/etc/passwd", maxAccountFile)
-	a.group, _ = readSmallFile("/etc/group", maxAccountFile)
+	read := func(path string) string {
+		text, err := readSmallFile(path, maxAccountFile)
+		if errors.Is(err, unix.EIO) || errors.Is(err, unix.EPERM) {
+			a.refused = pathError("read", path, err)
+		}
+		return text
+	}
+	a.passwd, a.group = read("/etc/passwd"), read("/etc/group")
 	return a
 }
 

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"strings"
 	"time"
@@ -18,10 +19,12 @@ type watch struct {
 	v2          bool
 	memoryLimit int64
 	began       time.Time
+	clock       *clock
+	beganAt     time.Duration // on that clock
 	before      counters
 
 	due               context.Context
-	release           context.CancelFunc
+	release           func()
 	callOff           func() bool
 	killed            chan error
 	runnable, cpuUsed int64
@@ -30,28 +33,36 @@ type watch struct {
 type counters struct{ memoryKills, memoryLimitHits, cpuUsed int64 }
 
 func (g *guest) watch(e *execution, t tree, kill func() error) *watch {
-	w := &watch{v2: g.trees.v2, memoryLimit: e.box.memoryBytes, began: time.Now(), due: e.cancelled, release: func() {}, killed: make(chan error, 1)}
+	t.announce(e.req.ID)
+	w := &watch{v2: g.v2, memoryLimit: e.box.memoryBytes, began: time.Now(), clock: &g.clock, beganAt: g.clock.now(), due: e.cancelled, release: func() {}, killed: make(chan error, 1)}
 	w.before = counters{memoryKills: memoryKills(), memoryLimitHits: memoryLimitHits(w.v2)}
 	var runnableBefore map[int]int64
 	if e.req.Timeout > 0 {
-		w.due, w.release = context.WithTimeout(e.cancelled, time.Duration(e.req.Timeout))
+		due, expire := context.WithCancelCause(e.cancelled)
+		callOff := g.clock.after(time.Duration(e.req.Timeout), func() { expire(context.DeadlineExceeded) })
+		w.due, w.release = due, func() {
+			callOff()
+			expire(nil)
+		}
 		if w.before.cpuUsed = cpuUsed(w.v2); e.req.Shell != "" {
-			runnableBefore = g.trees.runnableTimes(t) // a shell's tree has a past
+			runnableBefore = runnableTimes(g.trees.threads(t)) // a shell's tree has a past
 		}
 	}
 	w.callOff = context.AfterFunc(w.due, func() {
 		if w.timedOut() {
-			for thread, runnable := range g.trees.runnableTimes(t) {
+			for thread, runnable := range runnableTimes(g.trees.threads(t)) {
 				w.runnable = max(w.runnable, runnable-runnableBefore[thread])
 			}
-			w.cpuUsed = cpuUsed(w.v2) - w.before.cpuUsed
+			if w.cpuUsed = cpuUsed(w.v2) - w.before.cpuUsed; w.cpuUsed < 0 { // a restore has reset the count
+				w.runnable, w.cpuUsed = 0, 0
+			}
 		}
 		w.killed <- kill()
 	})
 	return w
 }
 
-func (w *watch) timedOut() bool { return w.due.Err() == context.DeadlineExceeded }
+func (w *watch) timedOut() bool { return errors.Is(context.Cause(w.due), context.DeadlineExceeded) }
 
 // conclude calls the kill off, or waits for it, and returns how the command really ended.
 func (w *watch) conclude(exit *wire.Exit, err error) (*wire.Exit, error) {
@@ -62,7 +73,7 @@ func (w *watch) conclude(exit *wire.Exit, err error) (*wire.Exit, error) {
 			exit.Outcome, exit.Runnable, exit.CPUUsed = string(api.OutcomeTimedOut), w.runnable, w.cpuUsed
 		}
 	}
-	exit.StartedAt, exit.Duration = w.began.UnixNano(), int64(time.Since(w.began))
+	exit.StartedAt, exit.Duration = w.began.UnixNano(), int64(w.clock.now()-w.beganAt)
 	w.explainMemoryKill(exit)
 	return exit, err
 }
@@ -105,14 +116,10 @@ func cpuUsed(v2 bool) int64 {
 	return readCounter(wire.CPUUsageFD, "")
 }
 
-// runnableTimes returns how long each of the tree's threads has run or waited for a CPU.
-func (ts *trees) runnableTimes(t tree) map[int]int64 {
+// runnableTimes returns how long each thread has run or waited for a CPU.
+func runnableTimes(threads []int) map[int]int64 {
 	const enough = 256
-	file := "tasks"
-	if ts.v2 {
-		file = "cgroup.threads"
-	}
-	threads, times := t.members(file), map[int]int64{}
+	times := map[int]int64{}
 	for _, thread := range threads[:min(len(threads), enough)] {
 		if fields := strings.Fields(readKernelFile(unix.AT_FDCWD, "/proc/"+strconv.Itoa(thread)+"/schedstat")); len(fields) > 1 {
 			ran, _ := strconv.ParseInt(fields[0], 10, 64)

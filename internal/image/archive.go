@@ -121,7 +121,7 @@ func (a *archive) find(name string) (member, bool) {
 // member reports a missing one only when it is read: an archive may leave out layers that the store has.
 func (a *archive) member(name, digest string) blob {
 	m, found := a.find(name)
-	return blob{digest, m.size, func(context.Context) (io.Reader, error) {
+	return blob{digest: digest, size: m.size, open: func(context.Context) (io.Reader, error) {
 		if !found {
 			return nil, invalid("the archive lacks %.200q", name)
 		}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -100,7 +101,7 @@ func (a *assembly) fetch(ctx context.Context, diffID string, from blob) error {
 			if l := s.pin(layerID(diffID)); l != nil {
 				return l, nil
 			}
-			return s.unpackBlob(ctx, diffID, from, progress)
+			return s.unpackShared(ctx, diffID, from, progress)
 		})
 		a.progress.parts.Store(&flight.progress, nil)
 		l, err := flight.wait(ctx)
@@ -137,12 +138,16 @@ func (s *Store) unpackBlob(ctx context.Context, diffID string, from blob, progre
 		if err != nil {
 			return "", facts, err
 		}
-		actual, err := stream.Finish()
-		if err == nil && actual != diffID {
-			err = invalid("its tar has the digest %s where the image's configuration says %s", actual, diffID)
-		}
-		return diffID, facts, err
+		return diffID, facts, checkDiffID(stream, diffID)
 	})
+}
+
+func checkDiffID(stream *layer.Stream, diffID string) error {
+	actual, err := stream.Finish()
+	if err == nil && actual != diffID {
+		err = invalid("its tar has the digest %s where the image's configuration says %s", actual, diffID)
+	}
+	return err
 }
 
 // stack orders an image's layers, all pinned already, for overlayfs.
@@ -154,9 +159,13 @@ func (a *assembly) stack(ctx context.Context, name, source string, b *blueprint)
 	}
 	for i, diffID := range b.diffIDs {
 		l := a.keep(a.store.pin(layerID(diffID)))
+		if err := a.store.arm(l); err != nil {
+			return nil, err
+		}
+		began := time.Now()
 		patch, err := a.patchFor(ctx, stack, l)
 		if err != nil {
-			return nil, fmt.Errorf("layer %d of %d: %w", i+1, len(b.diffIDs), err)
+			return nil, fmt.Errorf("layer %d of %d: %w", i+1, len(b.diffIDs), ExplainRead(err, began, &Lease{pinned: append(stack, l)}))
 		}
 		if l.facts.HidesLower {
 			stack = nil
@@ -189,7 +198,7 @@ func (a *assembly) patchFor(ctx context.Context, lower []*storedLayer, l *stored
 	for i, below := range lower {
 		dirs[i] = below.Dir
 	}
-	patch, err := layer.PlanPatch(ctx, dirs, l.Dir, l.facts)
+	patch, err := layer.PlanPatch(ctx, dirs, l.Dir, a.store.factsOf(l))
 	if err != nil || patch == nil {
 		return nil, err
 	}

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/image/fetch"
 	"github.com/sandlot-rl/sandlot/internal/image/registry"
 )
 
@@ -34,6 +35,10 @@ type blob struct {
 	size   int64
 	// open returns a reader that is good until ctx ends, which frees it.
 	open func(ctx context.Context) (io.Reader, error)
+
+	// These are set in a registry, the second if the blob claims to be seekable.
+	source      fetch.Blob
+	indexDigest string
 }
 
 // openVerified returns a reader that fails at its end, if the digest does not match.

@@ -15,7 +15,14 @@ import (
 
 // commit makes an image durable, points its name at it and leases it. The caller has its layers pinned.
 func (s *Store) commit(rec *record) (*Lease, error) {
-	rec.AddedAt = time.Now().UTC()
+	admitted, err := s.admit(rec)
+	if err != nil {
+		return nil, err
+	}
+	defer admitted()
+	if rec.returns == nil {
+		rec.AddedAt = time.Now().UTC()
+	}
 	var fresh []*storedLayer
 	s.mu.Lock()
 	if old := s.images[rec.Name]; old != nil && old.ID == rec.ID {
@@ -33,12 +40,15 @@ func (s *Store) commit(rec *record) (*Lease, error) {
 		return nil, err
 	}
 	defer s.delete(drafts)
-	if err := writeDrafts(drafts, rec, fresh); err != nil {
+	if err := s.writeDrafts(drafts, rec, fresh); err != nil {
 		return nil, err
 	}
 
 	s.disk.Lock()
 	defer s.disk.Unlock()
+	if err := s.checkStillAway(rec); err != nil {
+		return nil, err
+	}
 	for _, l := range fresh {
 		if err := os.Rename(filepath.Join(drafts, l.ID), s.dir.factsFile(l.ID)); err != nil {
 			return nil, err
@@ -69,7 +79,7 @@ func (s *Store) commit(rec *record) (*Lease, error) {
 const draftRecord = "record"
 
 // writeDrafts syncs the files that commit renames into place, and the fresh layers with them.
-func writeDrafts(dir string, rec *record, fresh []*storedLayer) error {
+func (s *Store) writeDrafts(dir string, rec *record, fresh []*storedLayer) error {
 	if err := writeJSON(filepath.Join(dir, draftRecord), rec); err != nil {
 		return err
 	}
@@ -77,7 +87,7 @@ func writeDrafts(dir string, rec *record, fresh []*storedLayer) error {
 		return syncPaths(filepath.Join(dir, draftRecord))
 	}
 	for _, l := range fresh {
-		if err := writeJSON(filepath.Join(dir, l.ID), l.facts); err != nil {
+		if err := writeJSON(filepath.Join(dir, l.ID), s.factsOf(l)); err != nil {
 			return err
 		}
 	}

@@ -113,9 +113,9 @@ func TestOpenDropsWhatAPowerCutCouldLeave(t *testing.T) {
 
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 	dir := t.TempDir()
-	check(t, os.WriteFile(dir+"/format", []byte("2\n"), 0o644))
+	check(t, os.WriteFile(dir+"/format", []byte("3\n"), 0o644))
 	_, err := Open(Options{Dir: dir})
-	wantError(t, err, api.CodeHostUnsupported, `format "2"`)
+	wantError(t, err, api.CodeHostUnsupported, `format "3"`)
 	if names, _ := listDir(dir); len(names) != 1 {
 		t.Errorf("the directory now holds %q", names)
 	}

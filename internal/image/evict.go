@@ -18,18 +18,22 @@ func (s *Store) noteIfUnused(l *storedLayer) {
 		return
 	}
 	s.unused[l] = true
-	select {
-	case s.sweepSoon <- struct{}{}:
-	default:
-	}
+	nudge(s.sweepSoon)
 }
 
-// evict drops images until the layers that are still wanted fit the budget. A sweep follows.
+// evict moves or drops images until the layers that are still wanted fit the budget. A sweep follows.
 func (s *Store) evict() {
+	if s.tier.shelf.Accepts() {
+		s.spill()
+	}
+	defer s.tendTierSoon()
 	s.disk.Lock()
 	defer s.disk.Unlock()
 	s.mu.Lock()
-	victims := s.chooseVictims()
+	for _, l := range s.layers {
+		s.noteIfUnused(l) // also those that Open found and nobody has held
+	}
+	victims := s.chooseVictims(s.budget, false)
 	for _, rec := range victims {
 		s.uninstall(rec)
 		if rec.Source == sourceImport {
@@ -37,6 +41,9 @@ func (s *Store) evict() {
 		}
 	}
 	s.mu.Unlock()
+	if len(victims) > 0 {
+		s.dropDossiers() // they take disk too
+	}
 	for _, rec := range victims {
 		s.log.Info("evicting an image", "image", rec.Name, "source", rec.Source)
 		var err error
@@ -51,38 +58,49 @@ func (s *Store) evict() {
 	}
 }
 
-// chooseVictims needs s.mu. Pulled images make way for work in progress. Imports cannot be fetched
-// again, so they make way only for finished images: a pull that fails never costs one.
-func (s *Store) chooseVictims() []*record {
-	all, finished := s.bytes.staged, int64(0)
+// wantedBytes returns the size of the layers that are wanted or being written, and of the committed ones among them. It needs s.mu.
+func (s *Store) wantedBytes() (all, finished int64) {
+	all = s.bytes.staged
 	for _, l := range s.layers {
 		if l.pins == 0 && l.images == 0 {
-			s.noteIfUnused(l) // also those that Open found and nobody has held
 			continue
 		}
 		if all += l.facts.Bytes; l.durable {
 			finished += l.facts.Bytes
 		}
 	}
-	if all <= s.budget {
+	return all, finished
+}
+
+// chooseVictims needs s.mu. Pulled images make way for work in progress, and imports that are moving
+// to a registry do so alike. With none to move to, imports are lost, so they go last and only for
+// finished images: a pull that fails never costs one.
+func (s *Store) chooseVictims(budget int64, moving bool) []*record {
+	all, finished := s.wantedBytes()
+	if all <= budget {
 		return nil
 	}
+	finished -= s.bytesOfRunningBuilds()
+	loses := func(rec *record) bool { return rec.Source == sourceImport && !moving }
+	mayLose := !s.tier.shelf.Accepts() && finished > budget
 	var candidates []*record
 	for _, rec := range s.images {
-		if s.leases[rec.ID] == 0 && (rec.Source == sourceRegistry || rec.Source == sourceImport && finished > s.budget) {
+		if s.leases[rec.ID] == 0 && (rec.Source == sourceRegistry || rec.Source == sourceStep || rec.Source == sourceImport && (moving || mayLose)) {
 			candidates = append(candidates, rec)
 		}
 	}
-	rank := map[string]int{sourceRegistry: 0, sourceImport: 1}
+	rank := map[bool]int{false: 0, true: 1}
 	slices.SortFunc(candidates, func(a, b *record) int {
-		return cmp.Or(rank[a.Source]-rank[b.Source], a.lastUse.Compare(b.lastUse))
+		return cmp.Or(rank[loses(a)]-rank[loses(b)], a.lastUse.Compare(b.lastUse))
 	})
 
 	var victims []*record
 	dropped := map[*storedLayer]int{}
-	freed := func(l *storedLayer) bool { return l.pins == 0 && dropped[l] == l.images }
+	freed := func(l *storedLayer) bool {
+		return dropped[l] == l.images && (l.pins == 0 || moving && s.isOnlyCopied(l))
+	}
 	for _, rec := range candidates {
-		if all <= s.budget || rec.Source == sourceImport && finished <= s.budget {
+		if all <= budget || loses(rec) && finished <= budget {
 			break
 		}
 		victims = append(victims, rec)
@@ -138,9 +156,13 @@ func (s *Store) trashUnused() (trash []string, err error) {
 
 func (s *Store) moveToTrash(l *storedLayer) (string, error) {
 	trash := filepath.Join(s.dir.tmp(), "trash-"+rand.Text())
-	if err := os.Rename(l.Dir, trash); err != nil {
+	dir := l.Dir
+	if l.lazy != nil {
+		dir = l.lazy.Retire()
+	}
+	if err := os.Rename(dir, trash); err != nil {
 		// A full disk may have no room even for the new name.
-		return trash, os.RemoveAll(l.Dir)
+		return trash, os.RemoveAll(dir)
 	}
 	return trash, nil
 }

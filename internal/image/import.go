@@ -32,6 +32,9 @@ func (s *Store) importStream(ctx context.Context, name string, r io.Reader) (*Le
 	if ref.byDigest() {
 		return nil, api.Errorf(api.CodeInvalidRequest, "an import is named by a tag, not a digest")
 	}
+	if err := s.checkImport(); err != nil {
+		return nil, err
+	}
 	ctx, end, err := s.begin(ctx)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@
 package image
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -16,9 +17,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/durable"
 )
 
-const formatVersion = 1
+const formatVersion = 2
 
 // layout is the store's directory:
 //
@@ -27,7 +29,12 @@ const formatVersion = 1
 //	facts/ID               its facts; written after a sync, so a layer without them is half-made
 //	images/HASH            a record, under the hash of its name; its mtime is its last use
 //	images/HASH.evicted    what remains of an evicted import
+//	pins.json              the names that are never evicted
+//	trust/ID               an image's dossier; ID.found has what its scan found
+//	tier/                  receipts for the layers that have a copy in the tier repository
 //	tmp/                   work in progress, and what is being deleted
+//
+// Format 2 added lazy layers, whose files lazy.Host describes. A store of format 1 needs no change.
 type layout string
 
 const evictedSuffix = ".evicted"
@@ -36,6 +43,9 @@ func (l layout) layers() string { return filepath.Join(string(l), "layers") }
 func (l layout) facts() string  { return filepath.Join(string(l), "facts") }
 func (l layout) images() string { return filepath.Join(string(l), "images") }
 func (l layout) tmp() string    { return filepath.Join(string(l), "tmp") }
+
+// newSpool names a directory that is not there yet.
+func (l layout) newSpool() string { return filepath.Join(l.tmp(), "blocks-"+rand.Text()) }
 
 func (l layout) layer(id string) Layer      { return Layer{ID: id, Dir: filepath.Join(l.layers(), id)} }
 func (l layout) factsFile(id string) string { return filepath.Join(l.facts(), id) }
@@ -51,7 +61,9 @@ func (l layout) prepare() error {
 	if err != nil && !fresh {
 		return err
 	}
-	if version := strings.TrimSpace(string(text)); !fresh && version != strconv.Itoa(formatVersion) {
+	version := strings.TrimSpace(string(text))
+	current := version == strconv.Itoa(formatVersion)
+	if !fresh && !current && version != "1" {
 		return api.Errorf(api.CodeHostUnsupported, "%s has format %.20q and this release reads format %d: use a newer release", l, version, formatVersion)
 	}
 	if fresh {
@@ -70,7 +82,7 @@ func (l layout) prepare() error {
 	if err != nil && !errors.Is(err, unix.ENODATA) && !errors.Is(err, unix.EOPNOTSUPP) {
 		return fmt.Errorf("remove the default ACL of %s: %w", l.tmp(), err)
 	}
-	if !fresh {
+	if current {
 		return nil
 	}
 	draft := filepath.Join(l.tmp(), "format")
@@ -82,7 +94,7 @@ func (l layout) prepare() error {
 
 // checkVacant keeps a mistyped directory's contents from being cleared as half-made work.
 func (l layout) checkVacant() error {
-	for _, dir := range []string{l.layers(), l.facts(), l.images(), l.tmp()} {
+	for _, dir := range []string{l.layers(), l.facts(), l.images(), l.tmp(), filepath.Join(string(l), "lazy")} {
 		names, err := listDir(dir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -96,11 +108,7 @@ func (l layout) checkVacant() error {
 
 func syncPaths(paths ...string) error {
 	for _, path := range paths {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		if err := durable.Sync(path); err != nil {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ package image
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
@@ -15,6 +16,8 @@ type Config struct {
 	User, WorkingDir string
 
 	Entrypoint, Cmd, Shell []string
+
+	Metadata
 }
 
 // Layer is an unpacked directory for overlayfs, which must be mounted with redirect_dir=on.
@@ -31,12 +34,31 @@ type Lease struct {
 	record   *record // nil if Hold found no image of that ID
 	pinned   []*storedLayer
 	released bool // guarded by store.mu
+
+	parts []leasedPart
 }
 
-// Acquire leases an image, pulling it if it is missing. For a present image it does no I/O.
+// Dirs returns the layers' directories.
+func (l *Lease) Dirs() (dirs []string) {
+	for _, layer := range l.Layers {
+		dirs = append(dirs, layer.Dir)
+	}
+	return dirs
+}
+
+// LayerIDs returns what Hold takes.
+func (l *Lease) LayerIDs() (ids []string) {
+	for _, layer := range l.Layers {
+		ids = append(ids, layer.ID)
+	}
+	return ids
+}
+
+// Acquire leases an image, pulling it if it is missing. For a present image it does no I/O, unless that is
+// lazy and has long been idle.
 func (s *Store) Acquire(ctx context.Context, name string) (*Lease, error) {
 	// Most callers use the short spelling, which needs no parsing.
-	if lease := s.leasePresent(name); lease != nil {
+	if lease := s.leasePresent(name, isAnonymous(ctx)); lease != nil {
 		return lease, nil
 	}
 	lease, err := s.acquire(ctx, name)
@@ -51,8 +73,9 @@ func (s *Store) acquire(ctx context.Context, name string) (*Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	if lease := s.leasePresent(ref.short); lease != nil {
-		return lease, nil
+	anonymous := isAnonymous(ctx)
+	if lease, err := s.leaseVetted(ctx, ref.short); lease != nil || err != nil {
+		return lease, err
 	}
 	s.mu.Lock()
 	evicted := s.evicted[ref.short]
@@ -69,14 +92,14 @@ func (s *Store) acquire(ctx context.Context, name string) (*Lease, error) {
 		return nil, err
 	}
 	defer end()
-	flight, _ := s.imageWork.join(ref.short, func(ctx context.Context, progress *meter) (*Lease, error) {
-		if lease := s.leasePresent(ref.short); lease != nil {
+	flight, _ := s.imageWork.join(pullKey(ref, anonymous), func(ctx context.Context, progress *meter) (*Lease, error) {
+		if lease := s.leasePresent(ref.short, anonymous); lease != nil {
 			return lease, nil // a pull ended just now
 		}
 		if ref.short == hostName {
 			return s.makeHost(ctx)
 		}
-		return s.pull(ctx, ref, progress)
+		return s.pull(ctx, ref, anonymous, progress)
 	})
 	defer flight.leave()
 	shared, err := flight.wait(ctx)
@@ -88,17 +111,32 @@ func (s *Store) acquire(ctx context.Context, name string) (*Lease, error) {
 	return s.lease(shared.record), nil
 }
 
-func (s *Store) leasePresent(short string) *Lease {
+func (s *Store) leasePresent(short string, anonymous bool) *Lease {
+	var lease *Lease
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if rec := s.images[short]; rec != nil && !rec.unchecked {
-		return s.lease(rec)
+	if rec := s.images[short]; rec != nil && rec.Source != sourceStep && !rec.unchecked && (!anonymous || !rec.Restricted) && s.passes(rec) {
+		lease = s.lease(rec)
 	}
-	return nil
+	s.mu.Unlock()
+	lease, _ = s.armed(lease) // the slow path meets the failure again
+	return lease
+}
+
+// armed readies a new lease of a stored image, whose lazy layers may have been put aside. It takes nil.
+func (s *Store) armed(lease *Lease) (*Lease, error) {
+	if lease == nil {
+		return nil, nil
+	}
+	if err := s.arm(lease.pinned...); err != nil {
+		lease.Release()
+		return nil, err
+	}
+	return lease, nil
 }
 
 // lease needs s.mu.
 func (s *Store) lease(rec *record) *Lease {
+	s.settle()
 	s.leases[rec.ID]++
 	for _, l := range rec.stack {
 		s.addPin(l)
@@ -110,6 +148,16 @@ func (s *Store) lease(rec *record) *Lease {
 // Hold leases again what a sandbox leased before a restart, even if its image's name has since
 // moved or gone. Name and Config are empty in that case. Layers omits any that the store lacks.
 func (s *Store) Hold(imageID string, layerIDs []string) *Lease {
+	lease := s.hold(imageID, layerIDs)
+	for _, l := range lease.pinned {
+		if s.arm(l) != nil {
+			lease.Layers = slices.DeleteFunc(lease.Layers, func(layer Layer) bool { return layer.ID == l.ID })
+		}
+	}
+	return lease
+}
+
+func (s *Store) hold(imageID string, layerIDs []string) *Lease {
 	lease := &Lease{ID: imageID, store: s}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -134,6 +182,10 @@ func (s *Store) Hold(imageID string, layerIDs []string) *Lease {
 // Release gives the lease up. It does no I/O, and may be repeated.
 func (l *Lease) Release() {
 	s := l.store
+	if s == nil { // of an image that is elsewhere
+		return
+	}
+	l.releaseParts()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if l.released {

@@ -31,11 +31,17 @@ func (s *Store) load() (leftovers []string, err error) {
 }
 
 func (s *Store) loadLayers() error {
+	if err := s.loadLazyLayers(); err != nil {
+		return err
+	}
 	ids, err := listDir(s.dir.layers())
 	if err != nil {
 		return err
 	}
 	for _, id := range ids {
+		if s.layers[id] != nil {
+			continue
+		}
 		l := &storedLayer{Layer: s.dir.layer(id), durable: true}
 		switch err := readJSON(s.dir.factsFile(id), &l.facts); {
 		case err == nil:
@@ -101,6 +107,9 @@ func (s *Store) loadImage(file string) error {
 	var stack []*storedLayer
 	for _, id := range rec.LayerIDs {
 		if s.layers[id] == nil {
+			if s.loadAway(rec) {
+				return nil
+			}
 			return fmt.Errorf("%s is %w: its layer %s is missing", rec.Name, errDamaged, id)
 		}
 		stack = append(stack, s.layers[id])

@@ -21,6 +21,8 @@ type blueprint struct {
 	config  Config
 	diffIDs []string
 	layers  []blob // one for each diff ID
+
+	namedDigest string // of the manifest or index that a registry gave for the name
 }
 
 // origin is a registry or an OCI archive. It is given only well-formed digests.

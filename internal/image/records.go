@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/image/trust"
 )
 
 const (
@@ -29,9 +30,16 @@ type record struct {
 	// LayerIDs is the stack to mount, bottom first. LayerCount is how many the image declares.
 	LayerIDs   []string `json:"layer_ids"`
 	LayerCount int      `json:"layer_count"`
+	// OnHost marks an image that was derived from the host's, and has its /usr at the bottom.
+	OnHost bool `json:"on_host,omitempty"`
+	// Restricted marks an image that was pulled with credentials.
+	Restricted bool `json:"restricted,omitempty"`
 
 	stack  []*storedLayer
 	layers []Layer // shared by all leases
+
+	origins []trust.Origin // for its dossier; nil if its source says all
+	returns *awayImage     // what it takes the place of, if it comes back from the tier repository
 
 	// Guarded by Store.mu.
 	lastUse, savedUse time.Time
@@ -44,6 +52,9 @@ func (r *record) setStack(stack []*storedLayer) {
 	for i, l := range stack {
 		r.LayerIDs[i], r.layers[i] = l.ID, l.Layer
 	}
+	if r.OnHost {
+		r.layers = slices.Clip(append([]Layer{usrLayer}, r.layers...))
+	}
 	// A caller's append must not write into what other leases see.
 	for _, list := range []*[]string{&r.Config.Env, &r.Config.Entrypoint, &r.Config.Cmd, &r.Config.Shell} {
 		*list = slices.Clip(*list)
@@ -52,6 +63,7 @@ func (r *record) setStack(stack []*storedLayer) {
 
 // install points rec's name at it. The caller holds s.mu.
 func (s *Store) install(rec *record) {
+	delete(s.tier.away, rec.Name)
 	for _, l := range rec.stack {
 		l.images++
 	}
@@ -59,11 +71,14 @@ func (s *Store) install(rec *record) {
 		s.uninstall(old)
 	}
 	s.images[rec.Name] = rec
+	s.syncKeeping(rec.Name)
 }
 
 // uninstall forgets rec. The caller holds s.mu.
 func (s *Store) uninstall(rec *record) {
 	delete(s.images, rec.Name)
+	s.syncKeeping(rec.Name)
+	s.dropCompositionsOf(rec)
 	for _, l := range rec.stack {
 		l.images--
 		s.noteIfUnused(l)
@@ -73,13 +88,15 @@ func (s *Store) uninstall(rec *record) {
 // describe needs s.mu.
 func (s *Store) describe(rec *record) api.Image {
 	image := api.Image{
-		Name: rec.Name, ID: rec.ID, Source: rec.Source, Layers: rec.LayerCount,
-		InUse: s.leases[rec.ID] > 0, AddedAt: rec.AddedAt,
+		Name: rec.Name, ID: rec.ID, Source: rec.Source, Tier: api.TierDisk, Layers: rec.LayerCount,
+		InUse: s.leases[rec.ID] > 0, AddedAt: rec.AddedAt, Restricted: rec.Restricted,
+		Pinned: s.keeping.pinned[rec.Name],
 	}
 	for _, l := range rec.stack {
 		image.SizeBytes += l.facts.Bytes
+		image.Lazy = image.Lazy || l.lazy != nil
 	}
-	return image
+	return s.withTrust(image)
 }
 
 func (s *Store) describeAdded(rec *record) *api.Image {
@@ -94,10 +111,15 @@ func (s *Store) List() []api.Image {
 	s.mu.Lock()
 	images := make([]api.Image, 0, len(s.images)+1)
 	for _, rec := range s.images {
-		images = append(images, s.describe(rec))
+		if rec.Source != sourceStep {
+			images = append(images, s.describe(rec))
+		}
+	}
+	for _, away := range s.tier.away {
+		images = append(images, s.describeAway(away))
 	}
 	if s.images[hostName] == nil {
-		images = append(images, api.Image{Name: hostName, Source: sourceBuiltin, Layers: hostLayers})
+		images = append(images, s.withTrust(api.Image{Name: hostName, Source: sourceBuiltin, Tier: api.TierDisk, Layers: hostLayers}))
 	}
 	s.mu.Unlock()
 	slices.SortFunc(images, func(a, b api.Image) int { return strings.Compare(a.Name, b.Name) })
@@ -135,13 +157,18 @@ func (s *Store) forget(name string) (err error) {
 	defer s.disk.Unlock()
 	s.mu.Lock()
 	switch rec := s.images[name]; {
+	case s.tier.away[name] != nil:
+		delete(s.tier.away, name)
 	case rec == nil && !s.evicted[name]:
 		err = api.Errorf(api.CodeImageNotFound, "the store has no such image")
 	case rec == nil:
 		delete(s.evicted, name)
 	case s.leases[rec.ID] > 0:
 		err = api.Errorf(api.CodeImageInUse, "sandboxes using it: %d", s.leases[rec.ID])
+	case s.keeping.pinned[name]:
+		err = errPinned
 	default:
+		s.yieldKeeps(name)
 		s.uninstall(rec)
 	}
 	s.mu.Unlock()

@@ -14,11 +14,18 @@ import (
 // evictStepBytes is how much a layer grows between looks for something to evict.
 const evictStepBytes = 1 << 20
 
+// bookkeepingBytes is a block for a layer's facts, one each for an image's record and dossier, and room for their names.
+const bookkeepingBytes = 4 * 4096
+
 // fillFunc writes a layer into an empty directory, verifies it, and returns its digest.
 type fillFunc func(dir string, reserve layer.Reserve) (digest string, _ layer.Facts, _ error)
 
 // addLayer makes a layer and returns it pinned. It outlasts a restart only once it is committed.
 func (s *Store) addLayer(fill fillFunc) (*storedLayer, error) {
+	return s.stageLayer(fill, func(dir string, l *storedLayer) error { return os.Rename(dir, l.Dir) })
+}
+
+func (s *Store) stageLayer(fill fillFunc, publish func(dir string, _ *storedLayer) error) (*storedLayer, error) {
 	dir, err := os.MkdirTemp(s.dir.tmp(), "layer-")
 	if err != nil {
 		return nil, err
@@ -31,6 +38,9 @@ func (s *Store) addLayer(fill fillFunc) (*storedLayer, error) {
 		room.cancel()
 	}()
 	digest, facts, err := fill(dir, room.grow)
+	if err == nil && room.bytes > 0 { // the host image takes none of the budget
+		facts.Bytes, err = facts.Bytes+bookkeepingBytes, room.grow(bookkeepingBytes)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +51,7 @@ func (s *Store) addLayer(fill fillFunc) (*storedLayer, error) {
 		return present, nil
 	}
 	l := &storedLayer{Layer: s.dir.layer(layerID(digest)), facts: facts}
-	if err := os.Rename(dir, l.Dir); err != nil {
+	if err := publish(dir, l); err != nil {
 		return nil, err
 	}
 	s.mu.Lock()
@@ -64,7 +74,8 @@ func (r *reservation) grow(bytes int64) error {
 	s.mu.Lock()
 	r.bytes += bytes
 	s.bytes.staged += bytes
-	needed, wanted := s.bytes.pinned+s.bytes.staged, s.bytes.stored+s.bytes.staged
+	s.makeRoom()
+	needed, wanted := s.busyBytes(), s.bytes.stored+s.bytes.staged
 	s.mu.Unlock()
 	if needed > s.budget {
 		return api.Errorf(api.CodeNodeDiskFull, "it does not fit in the image store's budget of %s, of which %s is in use or being fetched",
@@ -74,6 +85,7 @@ func (r *reservation) grow(bytes int64) error {
 		r.nextEviction = r.bytes + evictStepBytes
 		s.evict()
 		s.sweep() // writing must not outrun deleting
+		return s.checkRoom()
 	}
 	return nil
 }

@@ -14,14 +14,22 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/name"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/image/fetch"
 	"github.com/sandlot-rl/sandlot/internal/image/layer"
+	"github.com/sandlot-rl/sandlot/internal/image/lazy"
 	"github.com/sandlot-rl/sandlot/internal/image/registry"
+	"github.com/sandlot-rl/sandlot/internal/image/tier"
+	"github.com/sandlot-rl/sandlot/internal/image/trust"
 )
 
 // maxLayers bounds a stack, patch layers included. Overlayfs takes 500.
@@ -39,7 +47,24 @@ type Options struct {
 	DefaultRegistry string
 	// NoPull keeps Acquire from pulling a missing image.
 	NoPull bool
+	// Tier says where imports go that would otherwise be evicted.
+	Tier tier.Options
+	// Policy says which images may arrive and be used. With nil all may.
+	Policy *trust.Policy
 	Logger *slog.Logger
+
+	// NoLazy has every layer pulled whole. So does the lack of Guest, the program that runs the relay.
+	NoLazy bool
+	Guest  string
+	// LazyRepository has the seekable form of ordinary layers.
+	LazyRepository string
+	// Waiting is told that a process has begun to wait for a lazy file, and its result how that ended.
+	Waiting func(pid int) (ended func(error))
+	// Mounted is asked by Close whether sandboxes that live on may read lazy layers.
+	Mounted func() bool
+	// Peers are asked before a registry. NodeID tells this node from them.
+	Peers  []fetch.Peer
+	NodeID string
 }
 
 // Store is the images of one node. It is safe for concurrent use, and its errors are *api.Error.
@@ -51,6 +76,21 @@ type Store struct {
 	log      *slog.Logger
 	registry *registry.Client
 	hostRoot string
+	tier     tiering
+	trust    *vetting
+
+	lazy           *lazy.Host
+	fetcher        *fetch.Fetcher
+	noLazy         bool
+	lazyRepository *name.Repository // nil without one
+	mounted        func() bool
+	evictSoon      chan struct{}
+	disarmSoon     chan struct{}
+	settled        chan struct{} // closed by settle
+	settle         func()
+	conversions    flights[conversion]
+	converting     *semaphore.Weighted
+	closeOnce      sync.Once
 
 	ctx        context.Context // ends with Close
 	stop       context.CancelCauseFunc
@@ -58,6 +98,10 @@ type Store struct {
 	sweepSoon  chan struct{}
 	imageWork  flights[*Lease]
 	layerFetch flights[*storedLayer]
+
+	// Guarded by mu.
+	compositions map[string]*composition
+	keeping      keeping
 
 	// sweeping makes one sweep wait for the deletions that another has begun. Take it before disk.
 	sweeping sync.Mutex
@@ -86,6 +130,10 @@ type storedLayer struct {
 
 	images, pins int
 	durable      bool // synced, with its facts on disk
+
+	lazy      *lazy.Layer // nil if it is unpacked
+	filled    int64       // the part of facts.Bytes that came after it was made; guarded likewise
+	lastArmed atomic.Int64
 }
 
 // Open loads a store, making it if need be. It deletes no finished layer, even one that no image
@@ -118,6 +166,7 @@ func open(opts Options) (*Store, error) {
 		log:       cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		registry:  registry.NewClient(),
 		hostRoot:  "/",
+		trust:     newVetting(opts.Policy),
 		sweepSoon: make(chan struct{}, 1),
 		images:    map[string]*record{},
 		evicted:   map[string]bool{},
@@ -137,24 +186,54 @@ func open(opts Options) (*Store, error) {
 		}
 		s.budget = int64(fs.Blocks) * fs.Frsize / 2
 	}
-	leftovers, err := s.load()
-	if err != nil {
+	s.tier.soon, s.tier.away = make(chan struct{}, 1), map[string]*awayImage{}
+	if s.tier.shelf, err = tier.Open(filepath.Join(dir, "tier"), opts.Tier, s.log); err != nil {
 		return nil, err
 	}
+	s.conversions, s.converting = flights[conversion]{store: s, release: func(conversion) {}}, semaphore.NewWeighted(int64(runtime.GOMAXPROCS(0)))
+	if err := s.openLazy(opts); err != nil {
+		s.tier.shelf.Close()
+		return nil, err
+	}
+	leftovers, err := s.load()
+	if err == nil {
+		err = s.loadDossiers()
+	}
+	if err == nil {
+		err = s.loadPins()
+	}
+	if err != nil {
+		s.tier.shelf.Close()
+		return nil, errors.Join(err, s.closeLazy(true))
+	}
+	s.lazy.Serve()
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.work.Go(func() { s.tend(leftovers) })
+	s.work.Go(s.tendTier)
+	s.work.Go(s.tendTrust)
 	return s, nil
 }
+
+// Settle says that Hold has been called for all that an earlier run left. So does the first lease by name.
+func (s *Store) Settle() { s.settle() }
 
 // tend does the work that no caller should wait for.
 func (s *Store) tend(leftovers []string) {
 	s.delete(leftovers...)
 	ticker := time.NewTicker(saveUseInterval)
 	defer ticker.Stop()
-	for {
+	// Until it has settled, a layer that looks idle may be under a sandbox or a snapshot of an earlier run.
+	var evictSoon, disarmSoon chan struct{}
+	for settled := s.settled; ; {
 		select {
+		case <-settled:
+			settled, evictSoon, disarmSoon = nil, s.evictSoon, s.disarmSoon
 		case <-s.sweepSoon:
 			s.sweep()
+		case <-evictSoon:
+			s.evict()
+		case <-disarmSoon:
+			s.disarmIdle()
 		case <-ticker.C:
 			if err := s.saveUse(); err != nil {
 				s.log.Warn("cannot record when images were last used", "error", err)
@@ -165,19 +244,24 @@ func (s *Store) tend(leftovers []string) {
 	}
 }
 
-// Close ends pulls and imports and waits for them. Leased layers stay on disk for Hold.
-func (s *Store) Close() error {
+// Interrupt ends pulls and imports, and waits for them. Lazy files are still filled.
+func (s *Store) Interrupt() {
 	s.mu.Lock()
-	repeated := s.ctx.Err() != nil
 	s.stop(api.Errorf(api.CodeUnavailable, "the image store is closed"))
 	s.mu.Unlock()
-	if repeated {
-		return nil // the directory may have a new owner
-	}
 	s.work.Wait()
-	s.sweep()
-	s.registry.Close()
-	if err := s.saveUse(); err != nil {
+}
+
+// Close interrupts the store and lets go of it. Leased layers stay on disk for Hold.
+func (s *Store) Close() (err error) {
+	s.closeOnce.Do(func() { // the directory may have a new owner by the second time
+		s.Interrupt()
+		s.sweep()
+		err = errors.Join(s.closeLazy(s.mounted != nil && s.mounted()), s.saveUse())
+		s.registry.Close()
+		s.tier.shelf.Close()
+	})
+	if err != nil {
 		return typed("close the image store", err)
 	}
 	return nil

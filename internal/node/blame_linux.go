@@ -5,13 +5,14 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/guest/wire"
+	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 )
 
 func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1e3 }
 
 // resultOf returns a result with no output.
-func (n *Node) resultOf(s *sandbox, exit *wire.Exit) *api.ExecResult {
-	if exit.AtMemoryLimit && s.box.SqueezedSince(time.Unix(0, exit.StartedAt)) {
+func (n *Node) resultOf(s *generation, exit *wire.Exit) *api.ExecResult {
+	if b, isNative := s.box.(*native.Box); isNative && exit.AtMemoryLimit && b.SqueezedSince(time.Unix(0, exit.StartedAt)) {
 		exit.AtMemoryLimit = false
 	}
 	result := &api.ExecResult{
@@ -20,8 +21,15 @@ func (n *Node) resultOf(s *sandbox, exit *wire.Exit) *api.ExecResult {
 		DurationMS: milliseconds(time.Duration(exit.Duration)), QueueMS: milliseconds(time.Duration(exit.Queued)),
 		Blame: blame(exit, s.record.Load().Sandbox.CPUs, n.monitor),
 	}
+	if s.loading.judge(result, time.Unix(0, exit.StartedAt), s.lease.Stalled); result.Fault != nil {
+		n.saveFault(s.sandbox)
+	}
 	if exit.MemoryKills > 0 {
 		result.Memory = &api.MemoryUse{LimitBytes: exit.MemoryLimit, PeakBytes: exit.MemoryPeak, Kills: exit.MemoryKills}
+	}
+	if len(s.record.Load().Sandbox.DenyPrograms) > 0 {
+		s.guard.sync()
+		result.DeniedProgram = s.vigil.deniedIn(exit.ID)
 	}
 	if exit.InShell {
 		result.Shell = &api.ShellStatus{Restarted: exit.ShellRestarted, Ended: exit.ShellEnded}

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -8,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/node/trajectory"
 )
 
 // call names one request that may be repeated: a digest of its idempotency key, then one of its
@@ -36,6 +39,9 @@ func callOf(ctx context.Context, operation string, request any, exact ...string)
 	content, err := json.Marshal(request)
 	if err != nil {
 		return "", invalid("%w", err)
+	}
+	if bytes.Contains(content, []byte(`"secrets":`)) {
+		exact = append(exact, key) // which is not stored, so the digest confirms no guess at a secret
 	}
 	return call(digest(key) + digest(append(exact, operation, string(content))...)), nil
 }
@@ -94,10 +100,25 @@ func (f *flights) begin(ctx context.Context, c call) (end func(), err error) {
 	}
 }
 
+// keeping says how a call's result is stored.
+type keeping struct {
+	// The secrets of that sandbox, or else those that hider knows, are kept out of it.
+	sandbox string
+	hider   *trajectory.Redactor
+	// kept, unless nil, is called once it is safe.
+	kept func()
+}
+
+func (k keeping) redactor(n *Node) *trajectory.Redactor {
+	if k.sandbox == "" {
+		return k.hider
+	}
+	return n.redactorFor(k.sandbox)
+}
+
 // once returns the call's stored result, or else has work make it. Work that fails has done nothing
-// that a second try would double, so only results are stored. If kept is not nil, it is called once
-// the result is safe.
-func once[T any](ctx context.Context, n *Node, c call, work func() (*T, error), kept func()) (*T, error) {
+// that a second try would double, so only results are stored.
+func once[T any](ctx context.Context, n *Node, c call, keep keeping, work func() (*T, error)) (*T, error) {
 	if c == "" {
 		return work()
 	}
@@ -106,29 +127,32 @@ func once[T any](ctx context.Context, n *Node, c call, work func() (*T, error), 
 		return nil, err
 	}
 	defer end()
-	return settle(n, c, work, kept)
+	return settle(n, c, keep, work)
 }
 
 // settle is once for a caller that has begun the flight.
-func settle[T any](n *Node, c call, work func() (*T, error), kept func()) (result *T, err error) {
+func settle[T any](n *Node, c call, keep keeping, work func() (*T, error)) (result *T, err error) {
 	result = new(T)
-	found, err := n.store.result(c, result)
+	found, hidden, err := n.store.hiddenResult(c, result)
 	if err != nil {
 		return nil, err
 	}
 	if found {
-		n.metrics.Replayed()
+		if n.metrics.Replayed(); hidden {
+			result = mapTexts(result, nil, keep.redactor(n).Reveal).(*T)
+		}
 	} else {
+		before := keep.redactor(n) // the sandbox may be gone by the time that work returns
 		if result, err = work(); result == nil {
 			return nil, err
 		}
-		if err := n.store.putResult(c, result); err != nil {
+		if err := n.store.putHiddenResult(c, result, cmp.Or(keep.redactor(n), before)); err != nil {
 			n.log.Error("could not keep a result for its idempotency key", "error", err)
-			kept = nil
+			keep.kept = nil
 		}
 	}
-	if kept != nil {
-		kept()
+	if keep.kept != nil {
+		keep.kept()
 	}
 	return result, err
 }
@@ -139,7 +163,7 @@ func repeatable[T any](ctx context.Context, n *Node, operation string, request a
 	if err != nil {
 		return nil, err
 	}
-	return once(ctx, n, c, func() (*T, error) { return work(c) }, nil)
+	return once(ctx, n, c, keeping{}, func() (*T, error) { return work(c) })
 }
 
 // acknowledged is the result of a request that has none.
@@ -157,7 +181,7 @@ func (n *Node) repeatableAction(ctx context.Context, operation string, request a
 
 // holdKey refuses another content for the call from now on, for work that is done in parts.
 func (n *Node) holdKey(ctx context.Context, c call) error {
-	_, err := once(ctx, n, c, func() (*acknowledged, error) { return &acknowledged{true}, nil }, nil)
+	_, err := once(ctx, n, c, keeping{}, func() (*acknowledged, error) { return &acknowledged{true}, nil })
 	return err
 }
 

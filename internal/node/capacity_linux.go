@@ -33,7 +33,7 @@ func (cfg *Config) capacity() (capacity, error) {
 
 // memoryUsed is the whole host's use, unless the node has been given a share of its own.
 func (n *Node) memoryUsed() int64 {
-	if n.cfg.MemoryBytes > 0 {
+	if n.cfg.MemoryBytes > 0 && n.runtime != nil {
 		return n.runtime.WorkloadMemory()
 	}
 	return n.monitor.MemoryUsed()

@@ -28,9 +28,18 @@ func (p *pendingAcks) take() []string {
 	return keys
 }
 
+// keepCommand is how a command's result is stored.
+func (n *Node) keepCommand(id string, c call) keeping {
+	return keeping{sandbox: id, kept: func() { n.acknowledge(id, c) }}
+}
+
 func (n *Node) acknowledge(id string, c call) {
-	s, err := n.reach(id)
+	found, err := n.find(id)
 	if err != nil {
+		return
+	}
+	s := found.current.Load()
+	if s.guest == nil {
 		return
 	}
 	s.acks.mu.Lock()
@@ -45,17 +54,21 @@ func (n *Node) acknowledge(id string, c call) {
 	})
 }
 
-// resumeCommands takes over the commands that an earlier node had under way.
-func (n *Node) resumeCommands(ctx context.Context, s *sandbox) error {
+// resumeCommands takes over the commands of a guest that was adopted or restored.
+func (n *Node) resumeCommands(s *generation) {
+	ctx, cancel := context.WithTimeout(n.closing, guestAnswerLimit)
+	defer cancel()
 	commands, err := s.guest.ListCommands(ctx)
 	for _, info := range commands {
 		n.collectLater(s, info)
 	}
-	return err
+	if err != nil && n.closing.Err() == nil {
+		s.guest.Close() // without its list of commands, one could run twice
+	}
 }
 
 // collectLater records and stores a command's result when it comes. From now on, a repeat of its key waits for that.
-func (n *Node) collectLater(s *sandbox, info wire.CommandInfo) {
+func (n *Node) collectLater(s *generation, info wire.CommandInfo) {
 	c := call(info.Key)
 	if info.Acknowledged || len(c) != 2*digestSize {
 		return
@@ -75,8 +88,8 @@ func (n *Node) collectLater(s *sandbox, info wire.CommandInfo) {
 			defer s.done()
 		}
 		// Its failure is in the trajectory, and a repeat meets it again.
-		_, _ = settle(n, c, func() (*api.ExecResult, error) {
+		_, _ = settle(n, c, n.keepCommand(s.id, c), func() (*api.ExecResult, error) {
 			return n.follow(context.Background(), s, &wire.Collect{Key: info.Key}, &outputSink{limit: api.MaxOutputBytes, execID: info.ID}, 0)
-		}, func() { n.acknowledge(s.id, c) })
+		})
 	}()
 }

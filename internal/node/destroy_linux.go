@@ -32,12 +32,15 @@ const (
 const destroyRetryDelay = 10 * time.Second
 
 // Destroy returns once everything of the sandbox is gone. It finishes even if the caller gives up.
-func (n *Node) Destroy(_ context.Context, id string) error {
+func (n *Node) Destroy(ctx context.Context, id string) error {
 	if err := n.enter(); err != nil {
 		return err
 	}
 	defer n.busy.Done()
 	if s := n.lookup(id); s != nil {
+		if err := n.fence(ctx, s.job()); err != nil {
+			return err
+		}
 		return n.destroy(s, reasonRequested)
 	}
 	return nil
@@ -45,7 +48,7 @@ func (n *Node) Destroy(_ context.Context, id string) error {
 
 // destroy may be repeated; the first reason stands.
 func (n *Node) destroy(s *sandbox, why reason) (err error) {
-	s.ending.CompareAndSwap(nil, &why)
+	s.end(why)
 	s.change.Lock()
 	defer s.change.Unlock()
 	if s.destroyed {
@@ -62,7 +65,13 @@ func (n *Node) destroy(s *sandbox, why reason) (err error) {
 		return fmt.Errorf("destroy sandbox %s: %w", s.id, err)
 	}
 	s.destroyed = true
-	s.expiry.Stop()
+	s.stopTimers()
+	s.origin.Release()
+	s.asleep.Release()
+	s.graded.Release()
+	n.forgetPending(s)
+	n.settle(s)
+	n.judge(s)
 	n.note(s, api.Event{Type: api.EventDestroyed, Detail: string(*s.ending.Load())})
 	n.logFor(s, slog.LevelDebug, "destroyed", "reason", *s.ending.Load())
 	n.mu.Lock()
@@ -76,17 +85,29 @@ func (n *Node) destroy(s *sandbox, why reason) (err error) {
 
 // releaseHoldings destroys all but the record. The caller holds s.change.
 func (n *Node) releaseHoldings(s *sandbox) (err error) {
-	if !s.released {
-		err = n.release(s.holdings)
-		s.released = err == nil
+	if g := s.current.Load(); !g.released {
+		err = n.release(g.holdings)
+		g.released = err == nil
 	}
 	return err
 }
 
+// stopTimers needs the caller to hold s.change.
+func (s *sandbox) stopTimers() {
+	if s.expiry.Stop(); s.schedule != nil {
+		s.schedule.Stop()
+	}
+}
+
 // DestroyMatching hides the sandboxes at once, and reclaims them in the background.
-func (n *Node) DestroyMatching(_ context.Context, which api.Selector) (*api.Deletion, error) {
+func (n *Node) DestroyMatching(ctx context.Context, which api.Selector) (*api.Deletion, error) {
 	if which.Job == "" && len(which.Labels) == 0 {
 		return nil, invalid("give a job or a label: an empty selector would destroy every sandbox")
+	}
+	for _, s := range n.all() {
+		if err := n.fence(ctx, s.job()); err != nil && s.matches(which) {
+			return nil, err
+		}
 	}
 	return n.destroyMatching(which, reasonRequested)
 }
@@ -95,7 +116,7 @@ func (n *Node) destroyMatching(which api.Selector, why reason) (*api.Deletion, e
 	if err := n.enter(); err != nil {
 		return nil, err
 	}
-	doomed := slices.DeleteFunc(n.all(), func(s *sandbox) bool { return !s.matches(which) || !s.ending.CompareAndSwap(nil, &why) })
+	doomed := slices.DeleteFunc(n.all(), func(s *sandbox) bool { return !s.matches(which) || !s.end(why) })
 	ids := make([]string, len(doomed))
 	for i, s := range doomed {
 		ids[i] = s.id
@@ -123,38 +144,52 @@ func (n *Node) logFailure(s *sandbox, err error) error {
 	return err
 }
 
-// expire destroys the sandbox if its time has come, and else waits on.
+// expire destroys or pauses the sandbox if its time has come, and else waits on.
 func (n *Node) expire(s *sandbox) {
 	if n.enter() != nil {
 		return
 	}
 	defer n.busy.Done()
+	if s.record.Load().Sandbox.OnIdle == api.ActionHibernate && !s.expired() {
+		n.upkeep <- struct{}{}
+		defer func() { <-n.upkeep }()
+	}
 	s.change.Lock()
-	left, why := time.Until(s.nextEnd()), reasonIdle
-	if s.expired() {
-		why = reasonTTL
+	s.changing.Store(true) // before looking: see use
+	switch view := &s.record.Load().Sandbox; {
+	case s.ending.Load() != nil:
+	case s.expired() && view.Parked:
+		s.end(reasonLeaseLapsed)
+	case s.expired():
+		s.end(reasonTTL)
+	case time.Until(s.nextEnd()) > 0:
+	case view.OnIdle == "":
+		s.end(reasonIdle)
+	default:
+		if err := n.rest(s.alive, s, view.OnIdle, reasonIdle); s.alive.Err() == nil && n.logFailure(s, err) != nil {
+			s.touch() // it is tried again after another wait
+		}
 	}
-	if left <= 0 {
-		s.ending.CompareAndSwap(nil, &why)
-	} else if s.ending.Load() == nil {
-		s.expiry.Reset(left)
+	if s.ending.Load() == nil {
+		s.expiry.Reset(time.Until(s.nextEnd()))
 	}
+	s.changing.Store(false)
 	s.change.Unlock()
-	if s.ending.Load() != nil {
-		_ = n.logFailure(s, n.destroy(s, why)) // it is tried again
+	if why := s.ending.Load(); why != nil {
+		_ = n.logFailure(s, n.destroy(s, *why)) // it is tried again
 	}
 }
 
 // guestEnded frees a sandbox whose channel broke, and keeps its record to say that it was lost.
-func (n *Node) guestEnded(s *sandbox) {
-	if s.ending.Load() != nil || s.expired() || n.enter() != nil {
+func (n *Node) guestEnded(g *generation) {
+	if g.retired.Load() != nil || n.whyGone(g.sandbox) != nil || n.enter() != nil {
 		return
 	}
 	defer n.busy.Done()
-	s.change.Lock()
-	defer s.change.Unlock()
-	if s.ending.Load() == nil {
-		n.markLost(s, service.AsError(n.explain(s, s.guest.Err())))
+	g.change.Lock()
+	defer g.change.Unlock()
+	if g.ending.Load() == nil && g.current.Load() == g {
+		n.markLost(g.sandbox, service.AsError(n.explain(g, g.guest.Err())))
 	}
 }
 
@@ -163,16 +198,9 @@ func (n *Node) markLost(s *sandbox, cause *api.Error) {
 	n.logFor(s, slog.LevelWarn, "lost a sandbox", "error", cause)
 	n.note(s, api.Event{Type: api.EventLost, Error: cause})
 	lost := *s.record.Load()
-	lost.Sandbox.State = api.StateLost
-	s.record.Store(&lost)
-	_ = n.logFailure(s, errors.Join(n.releaseHoldings(s), n.save(s))) // its destroy tries again
-}
-
-// save stores a changed record, unless a bulk delete has just taken it out. The caller holds s.change.
-func (n *Node) save(s *sandbox) error {
-	err := n.store.put(*s.record.Load())
-	if s.ending.Load() != nil {
-		return n.store.delete(s.id)
+	if lost.Sandbox.State = api.StateLost; cause.Blame == api.BlameWorkload {
+		lost.Wreck = s.current.Load().wrecked()
 	}
-	return err
+	s.record.Store(&lost)
+	_ = n.logFailure(s, errors.Join(n.releaseHoldings(s), n.save(s, lost))) // its destroy tries again
 }

@@ -27,14 +27,25 @@ func (n *Node) Exec(ctx context.Context, id string, req api.ExecRequest) (*api.E
 	if err != nil {
 		return nil, err
 	}
-	return outliving(ctx, c, func(ctx context.Context) (*api.ExecResult, error) { return n.execOnce(ctx, c, id, req) })
+	result, err := outliving(ctx, c, func(ctx context.Context) (*api.ExecResult, error) { return n.execOnce(ctx, c, id, req) })
+	return n.deliver(ctx, id, c, result, err)
 }
 
 func (n *Node) execOnce(ctx context.Context, c call, id string, req api.ExecRequest) (*api.ExecResult, error) {
 	setDefault(&req.MaxOutputBytes, api.DefaultMaxOutputBytes)
-	return once(ctx, n, c, func() (*api.ExecResult, error) {
+	return n.commandOnce(ctx, c, id, func() (*api.ExecResult, error) {
 		return n.exec(ctx, c, id, req, &outputSink{limit: req.MaxOutputBytes})
-	}, func() { n.acknowledge(id, c) })
+	})
+}
+
+// commandOnce resumes the sandbox first, as a repeat may have to wait for a command that is paused.
+func (n *Node) commandOnce(ctx context.Context, c call, id string, work func() (*api.ExecResult, error)) (*api.ExecResult, error) {
+	if s := n.lookup(id); s != nil && s.visible() && (s.state() == api.StatePaused || s.state() == api.StateHibernated) {
+		if _, err := n.reach(ctx, id); err != nil {
+			return nil, err
+		}
+	}
+	return once(ctx, n, c, n.keepCommand(id, c), work)
 }
 
 // ExecStream runs a command and passes its output on as it comes. A repeat gets the start of that output.
@@ -47,10 +58,10 @@ func (n *Node) ExecStream(ctx context.Context, id string, req api.ExecRequest, e
 		return nil, err
 	}
 	repeated := true
-	result, err := once(ctx, n, c, func() (*api.ExecResult, error) {
+	result, err := n.commandOnce(ctx, c, id, func() (*api.ExecResult, error) {
 		repeated = false
 		return n.exec(ctx, c, id, req, &outputSink{limit: api.DefaultMaxOutputBytes, emit: emit})
-	}, func() { n.acknowledge(id, c) })
+	})
 	if result == nil {
 		return nil, err
 	}
@@ -101,7 +112,7 @@ func (n *Node) exec(ctx context.Context, c call, id string, req api.ExecRequest,
 	defer n.observe("exec", time.Now(), &err)
 	setDefault(&req.ExecID, randomName(16))
 	sink.execID = req.ExecID
-	s, err := n.use(id)
+	s, err := n.use(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +122,17 @@ func (n *Node) exec(ctx context.Context, c call, id string, req api.ExecRequest,
 		return nil, err
 	}
 	defer release()
-	n.note(s, api.Event{Type: api.EventExecStarted, ExecID: req.ExecID, Exec: &req})
+	if sink.emit == nil {
+		if err := n.addPending(s.sandbox, c, req); err != nil {
+			return nil, err
+		}
+		defer func() {
+			if result == nil && api.CodeOf(err) != api.CodeUnavailable {
+				n.dropPending(s.sandbox, c)
+			}
+		}()
+	}
+	n.note(s.sandbox, api.Event{Type: api.EventExecStarted, ExecID: req.ExecID, Exec: &req})
 	return n.follow(ctx, s, &wire.Exec{
 		ID: req.ExecID, Command: req.Command, Argv: req.Argv, Env: envList(req.Env), Cwd: req.Cwd, User: req.User,
 		Stdin: req.Stdin, KeepStdinOpen: req.KeepStdinOpen, Timeout: int64(seconds(req.TimeoutSeconds)), MaxOutput: req.MaxOutputBytes,
@@ -119,7 +140,7 @@ func (n *Node) exec(ctx context.Context, c call, id string, req api.ExecRequest,
 	}, sink, queued)
 }
 
-func (n *Node) admitCommand(ctx context.Context, s *sandbox) (queued time.Duration, release func(), err error) {
+func (n *Node) admitCommand(ctx context.Context, s *generation) (queued time.Duration, release func(), err error) {
 	if err := ctx.Err(); err != nil || n.cfg.MaxCommands == 0 {
 		return 0, func() {}, err
 	}
@@ -137,7 +158,7 @@ func (n *Node) admitCommand(ctx context.Context, s *sandbox) (queued time.Durati
 }
 
 // follow sends a request that is answered by a command's output and exit, and records its end.
-func (n *Node) follow(ctx context.Context, s *sandbox, req wire.Request, sink *outputSink, queued time.Duration) (*api.ExecResult, error) {
+func (n *Node) follow(ctx context.Context, s *generation, req wire.Request, sink *outputSink, queued time.Duration) (*api.ExecResult, error) {
 	stream, err := s.guest.Open(req)
 	var exit *wire.Exit
 	if err == nil {
@@ -145,9 +166,9 @@ func (n *Node) follow(ctx context.Context, s *sandbox, req wire.Request, sink *o
 		exit, err = awaitExit(ctx, stream, sink.take)
 	}
 	if exit == nil {
-		// The command outlives a node that stops, and the next one records its end.
-		if err = n.explain(s, err); !errors.Is(err, errClosed) {
-			n.note(s, api.Event{Type: api.EventExecEnded, ExecID: sink.execID, Error: service.AsError(err)})
+		// The command outlives a hibernation or a node that stops, and its end is recorded afterwards.
+		if err = n.explain(s, err); api.CodeOf(err) != api.CodeUnavailable {
+			n.note(s.sandbox, api.Event{Type: api.EventExecEnded, ExecID: sink.execID, Error: service.AsError(err)})
 		}
 		return nil, err
 	}
@@ -160,7 +181,7 @@ func (n *Node) follow(ctx context.Context, s *sandbox, req wire.Request, sink *o
 	result.Truncated = sink.received < exit.StdoutBytes+exit.StderrBytes && (err == nil || sink.emit == nil)
 	n.metrics.Outcome(result.Outcome, result.Blame)
 	n.metrics.Stage("exec", "run", time.Duration(exit.Duration))
-	n.note(s, api.Event{Type: api.EventExecEnded, ExecID: result.ExecID, Result: result})
+	n.note(s.sandbox, api.Event{Type: api.EventExecEnded, ExecID: result.ExecID, Result: result})
 	return result, err
 }
 
@@ -233,13 +254,12 @@ func (n *Node) CloseShell(ctx context.Context, id, name string) error {
 // tell sends a request that has no result, after noting its event, if any. It does not count as an
 // operation: it is how a sandbox at that limit is relieved.
 func (n *Node) tell(ctx context.Context, id string, req wire.Request, event *api.Event) error {
-	s, err := n.reach(id)
+	s, err := n.reach(ctx, id)
 	if err != nil {
 		return err
 	}
-	s.lastActive.Store(time.Now().UnixNano())
 	if event != nil {
-		n.note(s, *event)
+		n.note(s.sandbox, *event)
 	}
 	return n.explain(s, s.guest.Call(ctx, req, nil))
 }

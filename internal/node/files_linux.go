@@ -40,7 +40,7 @@ func (n *Node) ReadFile(ctx context.Context, id, path string) (io.ReadCloser, er
 
 // upload sends r with the request, and then has describe fill in its event.
 func (n *Node) upload(ctx context.Context, id string, req wire.Request, r io.Reader, describe func(*api.Event)) error {
-	s, err := n.use(id)
+	s, err := n.use(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -50,12 +50,12 @@ func (n *Node) upload(ctx context.Context, id string, req wire.Request, r io.Rea
 		event.Error = service.AsError(err)
 	}
 	describe(&event)
-	n.note(s, event)
+	n.note(s.sandbox, event)
 	return err
 }
 
 func (n *Node) download(ctx context.Context, id string, req wire.Request) (io.ReadCloser, error) {
-	s, err := n.use(id)
+	s, err := n.use(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func (n *Node) download(ctx context.Context, id string, req wire.Request) (io.Re
 
 type download struct {
 	node    *Node
-	sandbox *sandbox
+	sandbox *generation
 	data    io.ReadCloser
 	closed  sync.Once
 }

@@ -2,7 +2,6 @@ package node_test
 
 import (
 	"os"
-	"os/exec"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -13,32 +12,40 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
 
-// inOwnMounts runs the test again in a process with a private mount namespace. It reports whether
-// this is that process.
-func inOwnMounts(t *testing.T) bool {
-	const marker = "SANDLOT_TEST_OWN_MOUNTS"
-	if os.Getenv(marker) != "" {
-		return true
-	}
-	testenv.Root(t)
-	cmd := exec.Command(must(os.Executable()), "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), marker+"=1")
-	cmd.SysProcAttr = &unix.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	return false
-}
-
-func TestAFullNodeDiskRefusesCreatesAndSparesSandboxes(t *testing.T) {
-	if !inOwnMounts(t) {
-		return
-	}
+func smallDisk(t *testing.T) string {
 	dir := t.TempDir()
 	small := must(disk.New(dir, 128<<20))
 	ok(t, unix.MoveMount(small.Mount, "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
 	ok(t, small.Close())
 	t.Cleanup(func() { ok(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	return dir
+}
+
+func TestASnapshotThatDoesNotFitLeavesNothingAndHarmsNothing(t *testing.T) {
+	if !testenv.InOwnNamespaces(t) {
+		return
+	}
+	cfg := nodetest.ConfigIn(t, smallDisk(t))
+	n := nodetest.Start(t, cfg)
+	id := create(t, n, api.CreateRequest{})
+	sh(t, n, id, "echo early > /early")
+	snapshotOf(t, n, id, api.SnapshotRequest{Name: "early"})
+	sum := sh(t, n, id, "echo late > /late; yes big-mark | head -c 70000000 > /big; cksum /big")
+	// Written back, or it would take no room yet.
+	unix.Sync()
+	wantError(t, errorOf(n.CreateSnapshot(t.Context(), id, api.SnapshotRequest{Name: "late"})), api.CodeNodeDiskFull, api.BlamePlatform)
+	want(t, filesWith(cfg.DataDir+"/snapshots", "big-mark"), "[]")
+	want(t, len(must(os.ReadDir(cfg.DataDir+"/snapshots/records"))), 1)
+	want(t, sh(t, n, id, "cksum /big; rm /big"), sum)
+	snapshotOf(t, n, id, api.SnapshotRequest{Name: "late"})
+	want(t, must(n.DiffSnapshot(t.Context(), "late", api.DiffRequest{From: "early"})).Changes, []api.Change{{Path: "/late", Kind: api.ChangeAdded}})
+}
+
+func TestAFullNodeDiskRefusesCreatesAndSparesSandboxes(t *testing.T) {
+	if !testenv.InOwnNamespaces(t) {
+		return
+	}
+	dir := smallDisk(t)
 	n := nodetest.Start(t, nodetest.ConfigIn(t, dir))
 	kept, destroyed := create(t, n, api.CreateRequest{}), create(t, n, api.CreateRequest{})
 

@@ -6,16 +6,32 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/image"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // PullImage fetches an image from its registry.
 func (n *Node) PullImage(ctx context.Context, req api.PullRequest, progress func(api.PullProgress)) (*api.Image, error) {
+	if !hasStore() {
+		return nil, errNoStore
+	}
 	return repeatable(ctx, n, "pull", req, func(call) (image *api.Image, err error) {
 		defer n.observe("pull", time.Now(), &err)
-		image, err = n.images.Pull(ctx, req.Image, progress)
+		image, err = n.images.Fetch(asPuller(ctx), req, progress)
 		n.countPullFailure(err)
+		if err == nil {
+			n.warmPinned(*image)
+		}
 		return image, err
 	})
+}
+
+// asPuller tells the image store whether the caller has the node's registry credentials.
+func asPuller(ctx context.Context) context.Context {
+	if service.PullsAnonymously(ctx) {
+		return image.Anonymously(ctx)
+	}
+	return ctx
 }
 
 // countPullFailure leaves out what the caller did wrong.
@@ -28,6 +44,9 @@ func (n *Node) countPullFailure(err error) {
 
 // ImportImage stores an archive as an image.
 func (n *Node) ImportImage(ctx context.Context, name string, r io.Reader) (*api.Image, error) {
+	if !hasStore() {
+		return nil, errNoStore
+	}
 	return n.images.Import(ctx, name, r)
 }
 

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/node/prefetch"
+	"github.com/sandlot-rl/sandlot/internal/snapshot"
 )
 
 // endedJobLife is how long creates in a job whose lease has ended are refused. Without that, a trainer
@@ -24,17 +27,37 @@ type jobRecord struct {
 	Priority     int       `json:"priority"`
 	EndedAt      time.Time `json:"ended_at,omitzero"`
 	EndedBy      reason    `json:"ended_by,omitempty"`
+
+	// OnLapse is empty for a job that does not park.
+	OnLapse     api.Action `json:"on_lapse,omitempty"`
+	ParkSeconds float64    `json:"park_seconds,omitempty"`
+	ParkedUntil time.Time  `json:"parked_until,omitzero"`
+	Owner       string     `json:"owner,omitempty"`
+
+	// OnFinding is empty for a job that only reports.
+	OnFinding api.Response `json:"on_finding,omitempty"`
 }
+
+func (r jobRecord) hasLease() bool { return r.Name != "" && r.EndedBy == "" }
 
 type job struct {
 	jobRecord
 	expiresAt time.Time
 	lapse     *time.Timer
+	prefetch  *prefetch.Fetch
 }
 
 type jobTable struct {
 	mu     sync.Mutex
 	byName map[string]*job
+}
+
+// record is the zero one for a job that was never opened.
+func (j *job) record() jobRecord {
+	if j == nil {
+		return jobRecord{}
+	}
+	return j.jobRecord
 }
 
 func (j *job) endedError() error {
@@ -49,27 +72,81 @@ func (n *Node) jobPriority(name string) (int, error) {
 	n.jobs.mu.Lock()
 	defer n.jobs.mu.Unlock()
 	if j := n.jobs.byName[name]; j != nil {
+		if j.EndedBy == "" && !j.ParkedUntil.IsZero() {
+			return 0, api.Errorf(api.CodeJobParked, "the lease of job %q has lapsed: open or renew it first", name)
+		}
 		return j.Priority, j.endedError()
 	}
 	return 0, nil
 }
 
-// OpenJob makes a job, or changes and renews the one with that name.
+// OpenJob makes a job, or changes and renews the one with that name, whose parked sandboxes then go on.
 func (n *Node) OpenJob(ctx context.Context, req api.JobRequest) (*api.Job, error) {
-	if err := firstError(checkOptionalName("name", req.Name), checkSeconds("lease_seconds", req.LeaseSeconds), checkPriority(req.Priority)); err != nil {
+	if err := firstError(
+		checkOptionalName("name", req.Name), checkSeconds("lease_seconds", req.LeaseSeconds), checkPriority(req.Priority),
+		checkAction("on_lapse", req.OnLapse), checkSeconds("park_seconds", req.ParkSeconds), n.checkCanDump(req.OnLapse == api.ActionHibernate),
+		n.checkResponse(req.Name, req.OnFinding), n.checkPrefetch(req),
+	); err != nil {
 		return nil, err
 	}
 	return repeatable(ctx, n, "open job", req, func(call) (*api.Job, error) {
 		setDefault(&req.Name, "job-"+randomName(12))
 		setDefault(&req.LeaseSeconds, api.DefaultLeaseSeconds)
-		r := jobRecord{Name: req.Name, LeaseSeconds: req.LeaseSeconds, Priority: req.Priority}
-		n.jobs.mu.Lock()
-		defer n.jobs.mu.Unlock()
-		if err := n.store.putJob(r); err != nil {
-			return nil, err
+		var r jobRecord
+		view, err := n.lease(ctx, req.Name, func(old *job) (_ jobRecord, err error) {
+			r, err = reopened(old, req, ownerOf(ctx, req.Name))
+			return r, err
+		})
+		if err == nil {
+			view.Owner = r.Owner
+			if view.Prefetch, err = n.setPrefetch(ctx, req); err != nil {
+				return nil, err
+			}
 		}
-		return n.setJob(r).view(n.countByJob()), nil
+		return view, err
 	})
+}
+
+// reopened returns the record that a request makes of a job, which may be nil.
+func reopened(old *job, req api.JobRequest, caller string) (jobRecord, error) {
+	r := jobRecord{Name: req.Name, LeaseSeconds: req.LeaseSeconds, Priority: req.Priority}
+	var was jobRecord
+	if old != nil && old.EndedBy == "" {
+		was = old.jobRecord
+	}
+	if r.OnFinding = cmp.Or(req.OnFinding, was.OnFinding); r.OnFinding == api.ResponseReport {
+		r.OnFinding = ""
+	}
+	if r.OnLapse = unlessDestroy(cmp.Or(req.OnLapse, was.OnLapse)); r.OnLapse != "" {
+		r.ParkSeconds = cmp.Or(req.ParkSeconds, was.ParkSeconds, api.DefaultParkSeconds)
+	} else if req.ParkSeconds != 0 {
+		return r, invalid("park_seconds needs on_lapse to be pause or hibernate")
+	}
+	if r.Owner = was.Owner; (r.OnLapse != "" && was.Owner == "") || (was.Owner != "" && was.Owner != caller) {
+		r.Owner = newOwner(r.Name)
+	}
+	return r, nil
+}
+
+// lease gives a job the record that next returns, and a whole lease. It returns once the job is no longer parked.
+func (n *Node) lease(ctx context.Context, name string, next func(old *job) (jobRecord, error)) (*api.Job, error) {
+	n.jobs.mu.Lock()
+	old := n.jobs.byName[name]
+	r, err := next(old)
+	r.ParkedUntil = time.Time{}
+	if err = firstError(old.record().fence(ctx), err); err == nil && (old == nil || r != old.jobRecord) {
+		err = n.store.putJob(r)
+	}
+	if err != nil {
+		n.jobs.mu.Unlock()
+		return nil, err
+	}
+	view := n.setJob(r).view(n.countByJob())
+	n.jobs.mu.Unlock()
+	if old != nil && !old.ParkedUntil.IsZero() {
+		n.followJob(name)
+	}
+	return view, nil
 }
 
 // setJob puts a job in the place of any with its name. The caller holds n.jobs.mu.
@@ -77,22 +154,30 @@ func (n *Node) setJob(r jobRecord) *job {
 	if old := n.jobs.byName[r.Name]; old != nil && old.lapse != nil {
 		old.lapse.Stop()
 	}
-	j := &job{jobRecord: r}
+	j := &job{jobRecord: r, prefetch: n.passPrefetch(r)}
 	if n.jobs.byName[r.Name] = j; r.EndedBy == "" {
-		j.expiresAt = time.Now().Add(seconds(r.LeaseSeconds))
-		j.lapse = time.AfterFunc(time.Until(j.expiresAt), func() { n.checkLease(j) })
+		if r.ParkedUntil.IsZero() {
+			j.expiresAt = time.Now().Add(seconds(r.LeaseSeconds))
+		}
+		j.lapse = time.AfterFunc(time.Until(cmp.Or(r.ParkedUntil, j.expiresAt)), func() { n.lapse(j) })
 	}
 	return j
 }
 
-func (n *Node) checkLease(j *job) {
+// lapse parks a job, or ends one that does not park or has been parked for its time.
+func (n *Node) lapse(j *job) {
 	n.jobs.mu.Lock()
 	defer n.jobs.mu.Unlock()
 	if n.jobs.byName[j.Name] != j || n.closing.Err() != nil {
 		return
 	}
-	if left := time.Until(j.expiresAt); left > 0 {
-		j.lapse.Reset(left)
+	if r := j.jobRecord; r.OnLapse != "" && r.ParkedUntil.IsZero() {
+		r.ParkedUntil = time.Now().UTC().Add(seconds(r.ParkSeconds))
+		n.log.Warn("parking a job whose lease lapsed", "job", j.Name, "until", r.ParkedUntil)
+		if err := n.store.putJob(n.setJob(r).jobRecord); err != nil {
+			n.log.Error("could not store that a job is parked", "job", j.Name, "error", err)
+		}
+		go n.followJob(j.Name)
 		return
 	}
 	deleted, err := n.endJob(j.Name, reasonLeaseLapsed)
@@ -101,6 +186,10 @@ func (n *Node) checkLease(j *job) {
 
 // endJob needs the caller to hold n.jobs.mu. A create that is under way checks its job again at its end.
 func (n *Node) endJob(name string, why reason) (int, error) {
+	if err := n.enter(); err != nil {
+		return 0, err
+	}
+	defer n.busy.Done()
 	deletion, err := n.destroyMatching(api.Selector{Job: name}, why)
 	// Even if the store has failed: the job must take no more creates.
 	if j := n.jobs.byName[name]; j != nil && j.EndedBy == "" {
@@ -108,6 +197,7 @@ func (n *Node) endJob(name string, why reason) (int, error) {
 		r.EndedAt, r.EndedBy = time.Now(), why
 		err = errors.Join(err, n.store.putJob(n.setJob(r).jobRecord))
 	}
+	err = errors.Join(err, n.snapshots.Delete(func(r *snapshot.Record) bool { return r.Job == name && r.Name == "" }))
 	if err != nil {
 		return 0, err
 	}
@@ -117,27 +207,25 @@ func (n *Node) endJob(name string, why reason) (int, error) {
 // RenewJob gives a job a whole lease from now.
 func (n *Node) RenewJob(ctx context.Context, name string) (*api.Job, error) {
 	return repeatable(ctx, n, "renew job", name, func(call) (*api.Job, error) {
-		n.jobs.mu.Lock()
-		defer n.jobs.mu.Unlock()
-		j := n.jobs.byName[name]
-		if j == nil {
-			return nil, api.Errorf(api.CodeJobNotFound, "no job %.64q has a lease: open it first", name)
-		}
-		if err := j.endedError(); err != nil {
-			return nil, err
-		}
-		j.expiresAt = time.Now().Add(seconds(j.LeaseSeconds))
-		return j.view(n.countByJob()), nil
+		return n.lease(ctx, name, func(j *job) (jobRecord, error) {
+			if j == nil {
+				return jobRecord{}, api.Errorf(api.CodeJobNotFound, "no job %.64q has a lease: open it first", name)
+			}
+			return j.jobRecord, j.endedError()
+		})
 	})
 }
 
 // DeleteJob destroys a job's sandboxes and ends its lease.
-func (n *Node) DeleteJob(_ context.Context, name string) (*api.Deletion, error) {
+func (n *Node) DeleteJob(ctx context.Context, name string) (*api.Deletion, error) {
 	if err := checkName("name", name); err != nil {
 		return nil, err
 	}
 	n.jobs.mu.Lock()
 	defer n.jobs.mu.Unlock()
+	if err := n.jobs.byName[name].record().fence(ctx); err != nil {
+		return nil, err
+	}
 	count, err := n.endJob(name, reasonJobDeleted)
 	if err != nil {
 		return nil, err
@@ -178,13 +266,17 @@ func (n *Node) jobViews() map[string]*api.Job {
 }
 
 func (j *job) view(counts map[string]int) *api.Job {
-	return &api.Job{Name: j.Name, LeaseSeconds: j.LeaseSeconds, ExpiresAt: j.expiresAt.UTC(), Priority: j.Priority, Sandboxes: counts[j.Name]}
+	return &api.Job{
+		Name: j.Name, LeaseSeconds: j.LeaseSeconds, ExpiresAt: j.expiresAt.UTC(), Priority: j.Priority, Sandboxes: counts[j.Name],
+		OnLapse: j.OnLapse, OnFinding: j.OnFinding, ParkSeconds: j.ParkSeconds, ParkedUntil: j.ParkedUntil,
+		Prefetch: j.prefetch.Progress(),
+	}
 }
 
 func (n *Node) countByJob() map[string]int {
 	counts := map[string]int{}
 	for _, s := range n.all() {
-		if name := s.record.Load().Sandbox.Job; name != "" && s.visible() {
+		if name := s.job(); name != "" && s.visible() {
 			counts[name]++
 		}
 	}
@@ -201,6 +293,8 @@ func (n *Node) recoverJobs() error {
 		if n.setJob(r); r.EndedBy != "" && counts[r.Name] > 0 {
 			_, endErr := n.endJob(r.Name, r.EndedBy)
 			err = errors.Join(err, endErr)
+		} else if r.Owner != "" && r.EndedBy == "" {
+			go n.followJob(r.Name) // or between the job's record and its sandboxes'
 		}
 	}
 	return err

@@ -4,8 +4,10 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 )
@@ -21,39 +23,47 @@ func (n *Node) Get(_ context.Context, id string) (*api.Sandbox, error) {
 
 // List returns a page of sandboxes, oldest first.
 func (n *Node) List(_ context.Context, req api.ListRequest) (*api.SandboxList, error) {
-	if err := checkRange("limit", req.Limit, 1, api.MaxPageSize); err != nil {
+	found := slices.DeleteFunc(n.all(), func(s *sandbox) bool { return !s.matches(api.Selector{Job: req.Job, Labels: req.Labels}) })
+	found, next, err := page(found, req.Limit, req.Cursor, func(s *sandbox) string { return position(s.record.Load().Sandbox.CreatedAt, s.id) })
+	if err != nil {
 		return nil, err
 	}
-	setDefault(&req.Limit, api.DefaultPageSize)
-	if req.Cursor != "" && !isPosition(req.Cursor) {
-		return nil, invalid("cursor %.64q is not the next of an earlier page", req.Cursor)
-	}
-	type entry struct {
-		position string
-		sandbox  *sandbox
-	}
-	var entries []entry
-	for _, s := range n.all() {
-		if s.matches(api.Selector{Job: req.Job, Labels: req.Labels}) {
-			if position := positionOf(&s.record.Load().Sandbox); position > req.Cursor {
-				entries = append(entries, entry{position, s})
-			}
-		}
-	}
-	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.position, b.position) })
-	list := &api.SandboxList{Sandboxes: []api.Sandbox{}}
-	if len(entries) > req.Limit {
-		entries = entries[:req.Limit]
-		list.Next = entries[req.Limit-1].position
-	}
-	for _, e := range entries {
-		list.Sandboxes = append(list.Sandboxes, *e.sandbox.view())
+	list := &api.SandboxList{Sandboxes: make([]api.Sandbox, len(found)), Next: next}
+	for i, s := range found {
+		list.Sandboxes[i] = *s.view()
 	}
 	return list, nil
 }
 
-// positionOf sorts as text in the order of a list. A cursor is one, so it outlasts its sandbox.
-func positionOf(s *api.Sandbox) string { return fmt.Sprintf("%016x-%s", s.CreatedAt.UnixNano(), s.ID) }
+// page returns the first items after the cursor, in order of position.
+func page[T any](items []T, limit int, cursor string, positionOf func(T) string) (found []T, next string, _ error) {
+	if err := checkRange("limit", limit, 1, api.MaxPageSize); err != nil {
+		return nil, "", err
+	}
+	setDefault(&limit, api.DefaultPageSize)
+	if cursor != "" && !isPosition(cursor) {
+		return nil, "", invalid("cursor %.64q is not the next of an earlier page", cursor)
+	}
+	later := map[string]T{}
+	for _, item := range items {
+		if position := positionOf(item); position > cursor {
+			later[position] = item
+		}
+	}
+	positions := slices.Sorted(maps.Keys(later))
+	if len(positions) > limit {
+		positions, next = positions[:limit], positions[limit-1]
+	}
+	for _, position := range positions {
+		found = append(found, later[position])
+	}
+	return found, next, nil
+}
+
+// position sorts as text in the order of a list. A cursor is one, so it outlasts its item.
+func position(created time.Time, id string) string {
+	return fmt.Sprintf("%016x-%s", created.UnixNano(), id)
+}
 
 func isPosition(text string) bool {
 	stamp, id, _ := strings.Cut(text, "-")
@@ -63,10 +73,14 @@ func isPosition(text string) bool {
 
 func (s *sandbox) matches(which api.Selector) bool {
 	view := &s.record.Load().Sandbox
-	for key, value := range which.Labels {
-		if have, found := view.Labels[key]; !found || have != value {
+	return s.visible() && (which.Job == "" || which.Job == view.Job) && hasLabels(view.Labels, which.Labels)
+}
+
+func hasLabels(labels, wanted map[string]string) bool {
+	for key, value := range wanted {
+		if have, found := labels[key]; !found || have != value {
 			return false
 		}
 	}
-	return s.visible() && (which.Job == "" || which.Job == view.Job)
+	return true
 }

@@ -8,16 +8,28 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image"
+	"github.com/sandlot-rl/sandlot/internal/image/build"
+	"github.com/sandlot-rl/sandlot/internal/image/fetch"
+	"github.com/sandlot-rl/sandlot/internal/image/hostimage"
 	"github.com/sandlot-rl/sandlot/internal/node/admission"
 	"github.com/sandlot-rl/sandlot/internal/node/metrics"
+	"github.com/sandlot-rl/sandlot/internal/node/prefetch"
 	"github.com/sandlot-rl/sandlot/internal/node/trajectory"
+	"github.com/sandlot-rl/sandlot/internal/runtime/docker"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
+	"github.com/sandlot-rl/sandlot/internal/seal"
+	"github.com/sandlot-rl/sandlot/internal/security/anomaly"
+	"github.com/sandlot-rl/sandlot/internal/security/egress"
+	"github.com/sandlot-rl/sandlot/internal/security/monitor"
+	"github.com/sandlot-rl/sandlot/internal/snapshot"
 )
 
 // Config configures a Node.
@@ -27,8 +39,23 @@ type Config struct {
 	GuestPath string
 	// CLIPath is the static sandlot program that with_cli mounts. The default is sandlot beside the guest.
 	CLIPath string
+	// CRIUPath is the program that dumps and restores processes. The default is criu on PATH.
+	CRIUPath string
+	// Runtimes are those that a create may name, the default first. None is DefaultRuntimes.
+	Runtimes []string
+	// RunscPath is gVisor's program, by default runsc on PATH. DockerHost is the engine, in DOCKER_HOST's form.
+	RunscPath, DockerHost string
+	// KeyFile, if given, has the key under which sandboxes' data is encrypted at rest.
+	KeyFile string
 	// VolumeRoots are the directories, each as DIR or DIR:ro, beneath which a sandbox may mount the host's files.
 	VolumeRoots []string
+	// EgressOpen names the internal destinations that allow-lists may have, and EgressResolver a DNS server in place of the host's.
+	EgressOpen     []string
+	EgressResolver string
+	// BaseImages renames the images that Dockerfiles name, each as FROM=TO.
+	BaseImages []string
+	// Monitor watches sandboxes' processes, if eBPF is available.
+	Monitor bool
 	// RunDir holds what the nodes of one host share until it reboots. The default is SANDLOT_RUN_DIR, else /run/sandlot.
 	RunDir string
 	// PoolSize is how many blanks to keep ready.
@@ -36,6 +63,16 @@ type Config struct {
 	ImageBudgetBytes int64
 	DefaultRegistry  string
 	NoPull           bool
+	// NoLazy has every layer pulled whole. LazyRepository has the seekable form of ordinary layers.
+	NoLazy         bool
+	LazyRepository string
+	// Peers are the nodes that are asked for blobs before a registry is.
+	Peers []fetch.Peer
+	// ImagePolicyFile, if given, says which images may run.
+	ImagePolicyFile string
+	// TierRepository, if given, takes the imports and the snapshots that exceed their budgets.
+	TierRepository      string
+	SnapshotBudgetBytes int64
 	// Waivers name the protections to go without.
 	Waivers []string
 	Logger  *slog.Logger
@@ -69,13 +106,27 @@ const (
 
 // Node implements service.Service. Its sandboxes outlive it, and the next Node on its data adopts them.
 type Node struct {
-	cfg     Config
-	data    *dataDir
-	store   *store
-	images  *image.Store
-	runtime *native.Runtime
+	cfg       Config
+	data      *dataDir
+	store     *store
+	images    *image.Store
+	runtime   *native.Runtime // nil if Docker is the only one
+	docker    *docker.Runtime // nil unless chosen
+	snapshots *snapshot.Store
+	builder   *build.Builder
+	tasks     taskKeeper
+	key       *seal.Key // nil unless it encrypts
+
+	prefetcher *prefetch.Fetcher
 
 	volumeRoots native.VolumeRoots
+	shells      *lru.Cache[string, native.Shell] // by image ID
+	hostPlan    func() (*hostimage.Plan, error)  // for Docker
+
+	egress     *egress.Host
+	watcher    *monitor.Monitor // nil unless monitoring is on
+	monitoring string
+	peers      *lru.Cache[string, *anomaly.Job]
 
 	log        *slog.Logger
 	metrics    *metrics.Metrics
@@ -85,9 +136,15 @@ type Node struct {
 	capacity          capacity
 	creates, commands *admission.Queue
 	teardowns         chan struct{} // one for each under way
+	pushes, upkeep    chan struct{} // likewise: to swap, and snapshots that nobody waits for
 	healthChecks      singleflight.Group
 	flights           flights
+	claims            claims
 	jobs              jobTable // its lock comes before mu
+
+	recovered   chan struct{}             // closed once it has adopted the last node's sandboxes
+	earlyFault  atomic.Pointer[api.Error] // of a lazy read before then
+	lazyReaders sync.Map                  // by the name of its box, each sandbox that has lazy layers
 
 	closing context.Context
 	close   context.CancelFunc
@@ -104,58 +161,82 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 		return nil, err
 	}
 	// Before anything is written: without root, this is the error that helps.
-	if err := native.RequireHost(cfg.Waivers); err != nil {
+	if err := cfg.checkRuntimes(); err != nil {
+		return nil, err
+	}
+	policy, err := cfg.imagePolicy()
+	if err := firstError(err, cfg.checkTier()); err != nil {
 		return nil, err
 	}
 	n := &Node{
 		cfg: cfg, sandboxes: map[string]*sandbox{}, byOrigin: map[call]*sandbox{}, teardowns: make(chan struct{}, 8*native.HostCPUs()),
 		flights: flights{byKey: map[string]*flight{}}, jobs: jobTable{byName: map[string]*job{}},
+		claims: claims{pending: map[*api.Quota]string{}}, recovered: make(chan struct{}),
+		pushes: make(chan struct{}, 1), upkeep: make(chan struct{}, native.HostCPUs()),
 	}
+	n.shells, _ = lru.New[string, native.Shell](4096) // the sizes are valid
+	n.hostPlan = sync.OnceValues(func() (*hostimage.Plan, error) { return hostimage.Survey("/", "/") })
+	n.peers, _ = lru.New[string, *anomaly.Job](256)
 	if n.capacity, err = cfg.capacity(); err != nil {
 		return nil, err
+	}
+	if cfg.KeyFile != "" {
+		if n.key, err = seal.LoadKey(cfg.KeyFile); err != nil {
+			return nil, err
+		}
 	}
 	n.closing, n.close = context.WithCancel(context.Background())
 	if n.data, err = openDataDir(cfg.DataDir); err != nil {
 		return nil, err
 	}
-	n.log, n.metrics, n.monitor = cfg.Logger.With("node", n.data.nodeID), metrics.New(n.data.nodeID, n.snapshot), admission.StartMonitor()
+	n.log, n.metrics, n.monitor = cfg.Logger.With("node", n.data.nodeID), metrics.New(n.data.nodeID, n.scrape), admission.StartMonitor()
 	n.openQueues()
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, n.Close())
 		}
 	}()
-	if err := os.MkdirAll(cfg.RunDir, 0o700); err != nil {
+	if err := n.openRuntimes(ctx); err != nil {
 		return nil, err
 	}
 	if n.volumeRoots, err = native.ParseVolumeRoots(cfg.VolumeRoots, []string{cfg.DataDir, cfg.RunDir}, n.log); err != nil {
 		return nil, err
 	}
 	if n.trajectory, err = trajectory.Open(trajectory.Options{
-		Dir: filepath.Join(cfg.DataDir, "trajectory"), Retention: cfg.TrajectoryRetention, MaxTotalBytes: cfg.TrajectoryBudgetBytes, Logger: n.log,
+		Dir: filepath.Join(cfg.DataDir, "trajectory"), Retention: cfg.TrajectoryRetention, MaxTotalBytes: cfg.TrajectoryBudgetBytes, Key: n.key, Logger: n.log,
 	}); err != nil {
 		return nil, err
 	}
-	if n.store, err = openStore(filepath.Join(cfg.DataDir, "state")); err != nil {
+	if n.store, err = openStore(filepath.Join(cfg.DataDir, "state"), n.key); err != nil {
 		return nil, err
 	}
 	if n.images, err = image.Open(image.Options{
 		Dir: filepath.Join(cfg.DataDir, "images"), BudgetBytes: cfg.ImageBudgetBytes,
 		DefaultRegistry: cfg.DefaultRegistry, NoPull: cfg.NoPull, Logger: n.log,
+		NoLazy: cfg.NoLazy, LazyRepository: cfg.LazyRepository, Guest: cfg.GuestPath, Waiting: n.waitingForFile, Mounted: n.mayReadLazily,
+		Peers: cfg.Peers, NodeID: n.data.nodeID,
+		Tier: n.tierOptions(), Policy: policy,
 	}); err != nil {
 		return nil, err
 	}
-	if n.runtime, err = native.Open(native.Config{
-		Dir: filepath.Join(cfg.DataDir, "runtime"), Name: n.data.instance, ClaimsDir: filepath.Join(cfg.RunDir, "ids"),
-		GuestPath: cfg.GuestPath, CLIPath: cfg.CLIPath, PoolSize: cfg.PoolSize, Usual: resourcesOf(withDefaults(api.CreateRequest{})),
-		Waivers: cfg.Waivers, Logger: n.log, MemoryCapBytes: n.capacity.ceiling,
-		Observe: func(stage string, took time.Duration) { n.metrics.Stage("runtime", stage, took) },
+	n.prefetcher = prefetch.New(n.images, n.countPullFailure)
+	var platformLayer string
+	if n.runtime != nil {
+		platformLayer = n.runtime.PlatformLayer()
+	}
+	if n.snapshots, err = snapshot.Open(snapshot.Options{
+		Dir: filepath.Join(cfg.DataDir, "snapshots"), Images: n.images, PlatformLayer: platformLayer, Key: n.key, Logger: n.log,
+		Tier: n.tierOptions(), BudgetBytes: cfg.SnapshotBudgetBytes,
 	}); err != nil {
+		return nil, err
+	}
+	if err := firstError(n.openSecurity(), n.openBuilder(), n.tasks.open(filepath.Join(cfg.DataDir, "tasks"))); err != nil {
 		return nil, err
 	}
 	if err := n.recover(ctx); err != nil {
 		return nil, err
 	}
+	close(n.recovered)
 	n.busy.Go(n.sweepPeriodically)
 	return n, nil
 }
@@ -223,14 +304,29 @@ func (n *Node) Close() error {
 	n.creates.Close()
 	n.commands.Close()
 	if n.images != nil {
-		errs = append(errs, n.images.Close()) // first, as it ends the pulls that creates wait for
+		n.images.Interrupt() // first, as it ends the pulls that creates wait for
 	}
 	n.busy.Wait()
 	for _, s := range n.all() {
-		s.expiry.Stop()
+		s.change.Lock()
+		s.stopTimers()
+		s.current.Load().guard.close()
+		s.change.Unlock()
+	}
+	if n.images != nil {
+		errs = append(errs, n.images.Close())
+	}
+	if n.tasks.close(); n.watcher != nil {
+		n.watcher.Close()
+	}
+	if n.snapshots != nil {
+		n.snapshots.Close()
 	}
 	if n.runtime != nil {
 		errs = append(errs, n.runtime.Close())
+	}
+	if n.docker != nil {
+		n.docker.Close()
 	}
 	n.monitor.Close()
 	if n.trajectory != nil {

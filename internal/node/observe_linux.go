@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/guest/wire"
 	"github.com/sandlot-rl/sandlot/internal/node/metrics"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 )
@@ -22,9 +24,11 @@ func (n *Node) observe(operation string, began time.Time, err *error) {
 // Info describes the node.
 func (n *Node) Info(context.Context) (*api.NodeInfo, error) {
 	info := &api.NodeInfo{
-		ID: n.data.nodeID, Version: "unknown", Cgroups: n.runtime.Cgroups(), CPUs: native.HostCPUs(), Queued: n.creates.Len(),
-		PoolSize: n.cfg.PoolSize, PoolReady: n.runtime.PoolReady(), Waivers: n.cfg.Waivers,
+		ID: n.data.nodeID, Version: "unknown", Cgroups: n.cgroups(), CPUs: native.HostCPUs(), Queued: n.creates.Len(),
+		Runtimes: slices.Clone(n.cfg.Runtimes), Waivers: n.cfg.Waivers,
+		Snapshots: len(n.snapshots.Records()), Monitoring: n.monitoring, Encrypted: n.key != nil,
 	}
+	info.PoolSize, info.PoolReady = n.pool()
 	if build, ok := debug.ReadBuildInfo(); ok {
 		info.Version = build.Main.Version
 	}
@@ -59,7 +63,7 @@ func (n *Node) Health(ctx context.Context) (*api.Health, error) {
 func (n *Node) checkHealth() (_ any, err error) {
 	began := time.Now()
 	defer n.observe("health", began, &err)
-	s, err := n.create(n.closing, "", api.CreateRequest{DeadlineSeconds: healthLimit, TTLSeconds: 6 * healthLimit}, record{Probe: true, Transient: true})
+	s, err := n.create(n.closing, "", api.CreateRequest{DeadlineSeconds: healthLimit, TTLSeconds: 6 * healthLimit}, source{}, record{Probe: true, Transient: true})
 	if err != nil {
 		return nil, err
 	}
@@ -71,25 +75,56 @@ func (n *Node) checkHealth() (_ any, err error) {
 	return time.Since(began), err
 }
 
-// Usage returns what a sandbox has used.
-func (n *Node) Usage(_ context.Context, id string) (*api.Usage, error) {
-	s, err := n.reach(id)
+// Usage returns what a sandbox's present generation has used. It resumes nothing.
+func (n *Node) Usage(ctx context.Context, id string) (*api.Usage, error) {
+	s, err := n.find(id)
 	if err != nil {
 		return nil, err
 	}
-	usage, err := s.box.Usage()
-	if err != nil {
-		return nil, n.explain(s, firstError(s.guest.Err(), err))
+	for {
+		g := s.current.Load()
+		if g.box == nil {
+			if s.state() == api.StateLost {
+				return nil, s.errLostEarlier()
+			}
+			return &api.Usage{}, nil
+		}
+		usage, err := g.box.Usage()
+		if err == nil {
+			if g.box.GuestSharesLimits() && !g.box.Frozen() {
+				usage.Processes = askForThreads(ctx, g.guest)
+			}
+			return &usage, nil
+		}
+		if s.current.Load() == g {
+			return nil, n.explain(g, firstError(g.guest.Err(), err))
+		}
 	}
-	return &usage, nil
 }
 
 // Events returns a page of a sandbox's trajectory.
-func (n *Node) Events(_ context.Context, id string, req api.EventsRequest) (*api.EventList, error) {
-	if err := checkRange("limit", req.Limit, 1, api.MaxPageSize); err != nil {
+func (n *Node) Events(ctx context.Context, id string, req api.EventsRequest) (*api.EventList, error) {
+	if err := firstError(checkRange("limit", req.Limit, 1, api.MaxPageSize), checkRange("wait_seconds", req.WaitSeconds, 1, api.MaxWaitSeconds)); err != nil {
 		return nil, err
 	}
-	return n.trajectory.Read(id, req)
+	const lookInterval = 50 * time.Millisecond
+	for until := time.Now().Add(time.Duration(req.WaitSeconds) * time.Second); ; {
+		s := n.lookup(id)
+		if s != nil {
+			n.settle(s)
+		}
+		page, err := n.trajectory.Read(id, req)
+		if err != nil || len(page.Events) > 0 || s == nil || !time.Now().Before(until) {
+			return page, err
+		}
+		select {
+		case <-time.After(lookInterval):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-n.closing.Done():
+			return nil, errClosed
+		}
+	}
 }
 
 // Metrics returns Prometheus text.
@@ -101,25 +136,43 @@ func (n *Node) Metrics(context.Context) (io.ReadCloser, error) {
 	return io.NopCloser(&text), nil
 }
 
-func (n *Node) snapshot() metrics.Snapshot {
+func (n *Node) scrape() metrics.Snapshot {
 	snap := metrics.Snapshot{
-		Jobs: len(n.jobViews()), Queued: n.creates.Len(), QueuedCommands: n.commands.Len(), PoolSize: n.cfg.PoolSize, PoolReady: n.runtime.PoolReady(),
+		Jobs: len(n.jobViews()), Queued: n.creates.Len(), QueuedCommands: n.commands.Len(),
 		MemoryCapacityBytes: n.capacity.admitted, MemoryUsedBytes: n.memoryUsed(),
 		TrajectoryBytes: n.trajectory.Bytes(), TrajectoryDropped: n.trajectory.Dropped(), DataDir: n.cfg.DataDir,
+		Snapshots: len(n.snapshots.Records()),
 	}
+	snap.PoolSize, snap.PoolReady = n.pool()
 	for _, s := range n.all() {
-		switch r := s.record.Load(); {
+		switch r, box := s.record.Load(), s.current.Load().box; {
 		case r.Probe:
 		case !s.visible():
 			snap.Reclaiming++
-		case r.Sandbox.State == api.StateLost || s.box == nil:
+		case r.Sandbox.State == api.StateLost:
 			snap.Lost++
-		default:
+		case box == nil:
 			snap.Sandboxes++
-			if usage, err := s.box.Usage(); err == nil {
+			snap.Hibernated++
+		default:
+			if snap.Sandboxes++; r.Sandbox.State == api.StatePaused {
+				snap.Paused++
+			}
+			if usage, err := box.Usage(); err == nil {
 				snap.Usage = append(snap.Usage, metrics.SandboxUsage{ID: s.id, Job: r.Sandbox.Job, Usage: usage})
 			}
 		}
 	}
 	return snap
+}
+
+// askForThreads gives zero rather than wait for a guest that has just been frozen or is starved.
+func askForThreads(ctx context.Context, guest *wire.Session) int64 {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	var census wire.Census
+	if guest.Call(ctx, &wire.Census{}, &census) != nil {
+		return 0
+	}
+	return census.Threads
 }

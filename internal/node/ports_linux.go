@@ -22,7 +22,7 @@ func (n *Node) DialPort(ctx context.Context, id string, port int) (net.Conn, err
 	if err := firstError(checkCount("port", port, math.MaxUint16), ctx.Err()); err != nil {
 		return nil, err
 	}
-	s, err := n.use(id)
+	s, err := n.use(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func (n *Node) DialPort(ctx context.Context, id string, port int) (net.Conn, err
 // portConn is a stream to a guest that behaves as the TCP connection at its far end.
 type portConn struct {
 	node    *Node
-	sandbox *sandbox
+	sandbox *generation
 	stream  *wire.Stream
 	port    int
 

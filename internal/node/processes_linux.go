@@ -20,8 +20,12 @@ func (n *Node) StartProcess(ctx context.Context, id string, req api.ProcessReque
 	if err := validateProcess(req); err != nil {
 		return nil, err
 	}
-	return repeatable(ctx, n, "start "+id, req, func(c call) (*api.Process, error) {
-		s, err := n.use(id)
+	c, err := callOf(ctx, "start "+id, req)
+	if err != nil {
+		return nil, err
+	}
+	return once(ctx, n, c, keeping{sandbox: id}, func() (*api.Process, error) {
+		s, err := n.use(ctx, id)
 		if err != nil {
 			return nil, err
 		}
@@ -35,13 +39,10 @@ func (n *Node) StartProcess(ctx context.Context, id string, req api.ProcessReque
 		if req.Terminal != nil {
 			start.Rows, start.Columns = int64(req.Terminal.Rows), int64(req.Terminal.Columns)
 		}
-		n.note(s, api.Event{Type: api.EventProcessStarted, ExecID: req.ExecID, Process: &req})
-		// Not the caller's to interrupt, or a process could run that nothing here knows of.
-		limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), guestAnswerLimit)
-		defer cancel()
+		n.note(s.sandbox, api.Event{Type: api.EventProcessStarted, ExecID: req.ExecID, Process: &req})
 		var info wire.CommandInfo
-		if err := n.explain(s, s.guest.Call(limited, start, &info)); err != nil {
-			n.note(s, api.Event{Type: api.EventExecEnded, ExecID: req.ExecID, Error: service.AsError(err)})
+		if err := n.ask(s, start, &info); err != nil {
+			n.note(s.sandbox, api.Event{Type: api.EventExecEnded, ExecID: req.ExecID, Error: service.AsError(err)})
 			return nil, err
 		}
 		n.collectLater(s, info)
@@ -49,7 +50,7 @@ func (n *Node) StartProcess(ctx context.Context, id string, req api.ProcessReque
 	})
 }
 
-func (n *Node) processOf(s *sandbox, info wire.CommandInfo) (*api.Process, error) {
+func (n *Node) processOf(s *generation, info wire.CommandInfo) (*api.Process, error) {
 	process := &api.Process{
 		ExecID: info.ID, PID: int(info.PID), Command: strings.ToValidUTF8(info.Summary, ""), Terminal: info.Terminal, StartedAt: time.Unix(0, info.StartedAt).UTC(),
 	}
@@ -65,7 +66,7 @@ func (n *Node) processOf(s *sandbox, info wire.CommandInfo) (*api.Process, error
 
 // ListProcesses returns a sandbox's background processes.
 func (n *Node) ListProcesses(ctx context.Context, id string) (*api.ProcessList, error) {
-	s, err := n.reach(id)
+	s, err := n.reach(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +92,7 @@ func (n *Node) Attach(ctx context.Context, id, execID string, offset int64, emit
 	if err := firstError(checkName("exec_id", execID), checkRange("offset", offset, 0, 1<<62)); err != nil {
 		return nil, err
 	}
-	s, err := n.use(id)
+	s, err := n.use(ctx, id)
 	if err != nil {
 		return nil, err
 	}

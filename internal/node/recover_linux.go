@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -11,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandlot-rl/sandlot/api"
-	"github.com/sandlot-rl/sandlot/internal/node/admission"
+	"github.com/sandlot-rl/sandlot/internal/guest/wire"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 )
 
@@ -22,23 +23,30 @@ func (n *Node) recover(ctx context.Context) error {
 		return err
 	}
 	var live []record
-	var states []native.State
 	expired := map[string]bool{}
+	for _, r := range records {
+		if r.Sandbox.Encrypted {
+			if _, err := n.store.unprotect(r.Settings); err != nil && len(r.Settings) > 0 {
+				return fmt.Errorf("sandbox %s needs the --encryption-key-file that it was made with: %w", r.Sandbox.ID, err)
+			}
+		}
+	}
 	for _, r := range records {
 		if late := !time.Now().Before(r.Sandbox.ExpiresAt); late || r.Transient {
 			expired[r.Sandbox.ID], err = late, errors.Join(err, n.store.delete(r.Sandbox.ID))
-		} else if live = append(live, r); r.Sandbox.State == api.StateRunning {
-			states = append(states, r.Box)
+		} else {
+			live = append(live, r)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	boxes, err := n.runtime.Recover(ctx, states)
+	boxes, err := n.recoverBoxes(ctx, slices.DeleteFunc(slices.Clone(live), n.mayHaveReadZeros))
 	if err != nil {
 		return err
+	} else if err := n.images.Recovered(); err != nil {
+		return err
 	}
-	n.metrics.Leftovers(n.runtime.Reclaimed())
 	unfinished := n.trajectory.Unfinished()
 
 	var adopting errgroup.Group
@@ -58,7 +66,15 @@ func (n *Node) recover(ctx context.Context) error {
 			n.trajectory.Append(id, api.Event{Type: api.EventDestroyed, Detail: string(why)})
 		}
 	}
-	return n.recoverJobs()
+	n.images.Settle()
+	n.snapshots.Collect()
+	if err := errors.Join(n.recoverPending(), n.recoverJobs(), n.recoverPrefetch()); err != nil {
+		return err
+	}
+	if err := n.recoverSnapshots(); err != nil { // a full disk is no reason to stay down
+		n.log.Error("could not end the snapshots of ended jobs", "error", err)
+	}
+	return nil
 }
 
 // containsID searches records that are in the store's order.
@@ -67,29 +83,56 @@ func containsID(records []record, id string) bool {
 	return found
 }
 
-// adopt registers a sandbox of an earlier run. The box is nil if its guest has died.
-func (n *Node) adopt(ctx context.Context, r record, box *native.Box) error {
+// adopt registers a sandbox of an earlier run. The box is nil if it is hibernated, or its guest has died.
+func (n *Node) adopt(ctx context.Context, r record, box box) error {
 	if box == nil {
-		s := n.register(r, holdings{})
+		s := n.register(r, holdings{}, nil)
 		s.change.Lock()
 		defer s.change.Unlock()
-		if r.Sandbox.State != api.StateLost && s.ending.Load() == nil {
-			n.markLost(s, errLostWhileDown(s.id))
+		if s.asleep == nil && r.Sandbox.State != api.StateLost && s.ending.Load() == nil {
+			n.markLost(s, s.errLostEarlier())
 		}
 		return nil
 	}
-	s := n.register(r, holdings{
-		box: box, lease: n.images.Hold(r.Sandbox.ImageID, r.Layers),
-		ticket: n.creates.Adopt(admission.Request{Job: r.Sandbox.Job, MemoryBytes: r.Sandbox.MemoryMB << 20, BestEffort: r.Sandbox.Class == api.ClassBestEffort}),
-	})
+	var values []string
+	if len(r.Sandbox.SecretNames) > 0 {
+		limited, cancel := context.WithTimeout(ctx, guestAnswerLimit)
+		defer cancel()
+		var err error
+		if values, err = askSecrets(limited, box.Guest()); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			box.Guest().Close() // they could not be kept out of its trajectory
+		}
+	}
+	base, lease := n.snapshots.Hold(r.Base), n.images.Hold(r.Sandbox.ImageID, r.Layers)
+	defer base.Release()
+	if lease.Regain(r.Parts) != nil {
+		box.Guest().Close() // its data sets are gone from under it
+	}
+	if base == nil && r.Base != "" {
+		box.Guest().Close() // its layers are about to be collected
+	}
+	h := holdings{box: box, lease: lease, chain: n.snapshots.NewChain(lease, base), ticket: n.creates.Adopt(r.admission())}
+	if err := n.guardBox(&h, r.Sandbox.Network, r.Sandbox.DenyPrograms, r.Box.Network); err != nil {
+		n.log.Error("could not guard a sandbox", "sandbox", r.Sandbox.ID, "error", err)
+		box.Guest().Close()
+	}
+	r.Sandbox.Monitored = h.guard.watch != nil
+	s := n.register(r, h, newSecrets(values))
 	if n.data.crashed {
 		n.note(s, api.Event{Type: api.EventAdopted})
 	}
 	n.logFor(s, slog.LevelDebug, "adopted")
-	limited, cancel := context.WithTimeout(ctx, guestAnswerLimit)
-	defer cancel()
-	if err := n.resumeCommands(limited, s); err != nil && ctx.Err() == nil {
-		s.guest.Close() // without its list of commands, one could run twice
+	g := s.current.Load()
+	if n.data.crashed { // it may have come between a change of the record and the word to the guest
+		_ = n.ask(g, &wire.SetDeadline{Deadline: r.Sandbox.ExpiresAt.UnixNano()}, nil) // the next call meets any error
+	}
+	n.resumeCommands(g)
+	s.change.Lock()
+	defer s.change.Unlock()
+	if s.state() == api.StatePaused && !box.Frozen() { // its guest had to run to be reached
+		_ = n.logFailure(s, n.freeze(ctx, g))
 	}
 	return ctx.Err()
 }
@@ -105,9 +148,9 @@ func (n *Node) sweepPeriodically() {
 			return
 		case <-ticker.C:
 		}
-		leftovers, err := n.runtime.Sweep()
+		leftovers, err := n.sweepBoxes()
 		n.metrics.Leftovers(leftovers)
-		if err = errors.Join(err, n.store.expireResults(), n.forgetEndedJobs()); err != nil || leftovers > 0 {
+		if err = errors.Join(err, n.store.keepPendingResults(), n.store.expireResults(), n.forgetEndedJobs(), n.expireTasks()); err != nil || leftovers > 0 {
 			n.log.Warn("swept the node", "leftovers", leftovers, "error", err)
 		}
 	}

@@ -5,18 +5,21 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"go.etcd.io/bbolt"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/node/trajectory"
 )
 
 // Results are kept in a bucket for each period, so that they expire by the bucketful. A value is a
 // version byte, the call's content digest, and the result in gob, which keeps bytes exact.
+// From version 2 the gob is protected, and starts with a flag: whether secrets are hidden in it.
 const (
-	resultVersion = 1
+	resultVersion = 2
 	resultPrefix  = "results-"
 	resultPeriod  = 5 * 60 // seconds
 	// resultPeriods counts the present one, which has only just begun.
@@ -32,6 +35,12 @@ func (s *store) period() int64 { return s.now().Unix() / resultPeriod }
 
 // result reports whether the call has a result, which it decodes into out unless that is nil.
 func (s *store) result(c call, out any) (found bool, err error) {
+	found, _, err = s.hiddenResult(c, out)
+	return found, err
+}
+
+// hiddenResult also reports whether the result's texts are in the form of trajectory.Redactor.Hide.
+func (s *store) hiddenResult(c call, out any) (found, hidden bool, err error) {
 	err = s.db.View(func(tx *bbolt.Tx) error {
 		for age := range int64(resultPeriods) {
 			bucket := tx.Bucket(resultBucket(s.period() - age))
@@ -42,26 +51,42 @@ func (s *store) result(c call, out any) (found bool, err error) {
 			switch found = value != nil; {
 			case !found:
 				continue
-			case len(value) <= digestSize || value[0] != resultVersion:
+			case len(value) <= digestSize || value[0] > resultVersion:
 				return errors.New("the result for this idempotency key is from a newer Sandlot")
 			case string(value[1:1+digestSize]) != string(c[digestSize:]):
 				return errMismatch
 			case out == nil:
 				return nil
 			}
-			return gob.NewDecoder(bytes.NewReader(value[1+digestSize:])).Decode(out)
+			if value[0] == 1 {
+				return gob.NewDecoder(bytes.NewReader(value[1+digestSize:])).Decode(out)
+			}
+			data, err := s.unprotect(value[1+digestSize:])
+			if err != nil {
+				return err
+			}
+			decoder := gob.NewDecoder(bytes.NewReader(data))
+			return errors.Join(decoder.Decode(&hidden), decoder.Decode(out))
 		}
 		return nil
 	})
-	return found, typeStoreError(err)
+	return found, hidden, typeStoreError(err)
 }
 
-func (s *store) putResult(c call, result any) error {
-	value := bytes.NewBuffer(append([]byte{resultVersion}, c[digestSize:]...))
-	if err := gob.NewEncoder(value).Encode(s.withinBudget(result)); err != nil {
+func (s *store) putResult(c call, result any) error { return s.putHiddenResult(c, result, nil) }
+
+// putHiddenResult leaves out the secrets of hider, which may be nil.
+func (s *store) putHiddenResult(c call, result any, hider *trajectory.Redactor) error {
+	if hider != nil {
+		result = mapTexts(result, hider, hider.Hide)
+	}
+	var data bytes.Buffer
+	encoder := gob.NewEncoder(&data)
+	if err := errors.Join(encoder.Encode(hider != nil), encoder.Encode(s.withinBudget(result))); err != nil {
 		return fmt.Errorf("encode a result: %w", err)
 	}
-	return s.update(resultBucket(s.period()), func(b *bbolt.Bucket) error { return b.Put([]byte(c.key()), value.Bytes()) })
+	value := slices.Concat([]byte{resultVersion}, []byte(c[digestSize:]), s.protect(data.Bytes()))
+	return s.update(resultBucket(s.period()), func(b *bbolt.Bucket) error { return b.Put([]byte(c.key()), value) })
 }
 
 // withinBudget returns the result, or a copy without its output.
@@ -102,17 +127,19 @@ func (s *store) spend(bytes int) bool {
 
 // renewResults starts the calls' time afresh, where they have a result.
 func (s *store) renewResults(calls []call) error {
-	period := s.period()
-	return s.update(resultBucket(period), func(present *bbolt.Bucket) (err error) {
-		for age := int64(1); age < resultPeriods; age++ {
-			old := present.Tx().Bucket(resultBucket(period - age))
-			for i := 0; old != nil && i < len(calls); i++ {
-				if key := []byte(calls[i].key()); old.Get(key) != nil {
+	name := resultBucket(s.period())
+	return s.update(name, func(present *bbolt.Bucket) error {
+		return present.Tx().ForEach(func(other []byte, old *bbolt.Bucket) (err error) {
+			if !bytes.HasPrefix(other, []byte(resultPrefix)) || bytes.Equal(other, name) {
+				return nil
+			}
+			for _, c := range calls {
+				if key := []byte(c.key()); old.Get(key) != nil {
 					err = errors.Join(err, present.Put(key, bytes.Clone(old.Get(key))), old.Delete(key))
 				}
 			}
-		}
-		return err
+			return err
+		})
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/node/trajectory"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
@@ -56,16 +57,16 @@ func (n *Node) run(ctx context.Context, c call, req api.RunRequest) (result *api
 			_ = n.logFailure(s, n.destroy(s, reasonRequested)) // it is tried again, and the result stands
 		}
 	}
-	result, err = once(ctx, n, c, func() (result *api.RunResult, err error) {
+	result, err = once(ctx, n, c, keeping{hider: trajectory.NewRedactor(req.Sandbox.Secrets), kept: destroy}, func() (result *api.RunResult, err error) {
 		resumed := n.madeBy(c.part("sandbox")) != nil
-		if s, err = n.create(ctx, c.part("sandbox"), req.Sandbox, record{Transient: c == ""}); err != nil {
+		if s, err = n.create(ctx, c.part("sandbox"), req.Sandbox, source{}, record{Transient: c == ""}); err != nil {
 			return nil, err
 		}
 		if result, err = n.runIn(ctx, s, c.part("exec"), req, resumed); err != nil {
 			destroy()
 		}
 		return result, err
-	}, destroy)
+	})
 	if result != nil {
 		destroy()
 	}

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"maps"
 	"slices"
@@ -11,93 +10,108 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
-	"github.com/sandlot-rl/sandlot/internal/guest/wire"
-	"github.com/sandlot-rl/sandlot/internal/image"
-	"github.com/sandlot-rl/sandlot/internal/node/admission"
-	"github.com/sandlot-rl/sandlot/internal/runtime/native"
+	"github.com/sandlot-rl/sandlot/internal/snapshot"
 )
 
 // sandbox is a record and what stands behind it.
 type sandbox struct {
 	id         string
-	holdings                 // none if it was lost before this node started
-	guest      *wire.Session // likewise
 	expiry     *time.Timer
+	vigil      *vigil
+	loading    loading
 	operations atomic.Int32
 	lastActive atomic.Int64 // Unix nanoseconds
-	acks       pendingAcks
+	hasPending atomic.Bool  // the store may list commands of it
+	// visitor has room for the one verifier that may be in its network.
+	visitor chan struct{}
 
-	record atomic.Pointer[record] // replaced whole, under change
-	ending atomic.Pointer[reason] // set once it is being destroyed, and no longer found
+	// These are replaced whole, under change.
+	record  atomic.Pointer[record]
+	current atomic.Pointer[generation]
+	secrets atomic.Pointer[secrets] // nil if it has none, or if only its dump knows them
 
-	change              sync.Mutex
-	released, destroyed bool // its holdings, and all of it
+	ending   atomic.Pointer[reason] // set once it is being destroyed, and no longer found
+	alive    context.Context        // ends then, or when the node stops
+	endAlive context.CancelFunc
+
+	change    sync.Mutex
+	changing  atomic.Bool // requests wait for change, as they would meet a guest that is going
+	destroyed bool
+	schedule  *time.Timer // of its next periodic snapshot
+	// origin is what it started from, and asleep what it is while hibernated. They are held, or nil.
+	origin, asleep *snapshot.Snapshot
+	// graded is what its record's Grading names, likewise.
+	graded *snapshot.Snapshot
 }
 
-// holdings is what a sandbox takes of the node.
-type holdings struct {
-	ticket *admission.Ticket
-	lease  *image.Lease
-	box    *native.Box
+// end reports whether this is the first reason.
+func (s *sandbox) end(why reason) bool {
+	defer s.endAlive()
+	return s.ending.CompareAndSwap(nil, &why)
 }
 
-// release gives back whichever of them there are. After an error it may be repeated.
-func (n *Node) release(h holdings) error {
-	if h.box != nil {
-		// Each teardown blocks threads, and thousands of TTLs can end in one second.
-		n.teardowns <- struct{}{}
-		err := h.box.Destroy()
-		if <-n.teardowns; err != nil {
-			return err
-		}
-	}
-	if h.lease != nil {
-		h.lease.Release()
-	}
-	if h.ticket != nil {
-		h.ticket.Release()
-	}
-	return nil
-}
+func (s *sandbox) state() api.State { return s.record.Load().Sandbox.State }
+
+func (s *sandbox) job() string { return s.record.Load().Sandbox.Job }
+
+func (s *sandbox) runtime() string { return s.record.Load().Sandbox.Runtime }
+
+func (s *sandbox) project() string { return s.record.Load().Sandbox.Labels[api.ProjectLabel] }
 
 // view returns a copy that the caller may keep.
 func (s *sandbox) view() *api.Sandbox {
 	view := s.record.Load().Sandbox
 	view.Labels, view.Waivers, view.Volumes = maps.Clone(view.Labels), slices.Clone(view.Waivers), slices.Clone(view.Volumes)
-	if view.IO != nil {
+	if view.SecretNames = slices.Clone(view.SecretNames); view.IO != nil {
 		view.IO = new(*view.IO)
 	}
+	if view.Snapshots != nil {
+		view.Snapshots = new(*view.Snapshots)
+	}
+	view.Network, view.DenyPrograms, view.Watch = networkOf(view.Network), slices.Clone(view.DenyPrograms), slices.Clone(view.Watch)
+	view.Layers, view.ImageIDs = slices.Clone(view.Layers), maps.Clone(view.ImageIDs)
 	return &view
 }
 
-// visible is false of a sandbox that is being destroyed, and of the health check's own.
+// visible is false of a sandbox that is being destroyed, and of the node's own.
 func (s *sandbox) visible() bool { return s.ending.Load() == nil && !s.record.Load().Probe }
 
 func (n *Node) logFor(s *sandbox, level slog.Level, message string, attrs ...any) {
 	if ctx := context.Background(); n.log.Enabled(ctx, level) {
-		n.log.Log(ctx, level, message, append([]any{"sandbox", s.id, "job", s.record.Load().Sandbox.Job}, attrs...)...)
+		n.log.Log(ctx, level, message, append([]any{"sandbox", s.id, "job", s.job()}, attrs...)...)
 	}
 }
 
 // note adds to a sandbox's trajectory.
 func (n *Node) note(s *sandbox, event api.Event) {
-	if !s.record.Load().Probe {
-		n.trajectory.Append(s.id, event)
+	if s.record.Load().Probe {
+		return
 	}
+	if event.Type == api.EventExecEnded {
+		n.commandEnded(s)
+	}
+	event = s.secrets.Load().redactor().Event(event)
+	s.vigil.noteCommand(event)
+	n.trajectory.Append(s.id, event)
 }
 
-// register makes a stored sandbox known, and sees to its end.
-func (n *Node) register(r record, h holdings) *sandbox {
-	s := &sandbox{id: r.Sandbox.ID, holdings: h}
+// register makes a stored sandbox known, and sees to its end. It takes over the holdings.
+func (n *Node) register(r record, h holdings, secrets *secrets) *sandbox {
+	s := &sandbox{id: r.Sandbox.ID, vigil: newVigil(r.Sandbox.Watch), origin: n.snapshots.Hold(r.StartedFrom), graded: n.snapshots.Hold(r.Grading.Snapshot)}
+	if r.Sandbox.State == api.StateHibernated {
+		s.asleep = n.snapshots.Hold(r.Base)
+	}
+	s.visitor = make(chan struct{}, 1)
+	s.alive, s.endAlive = context.WithCancel(n.closing)
 	s.record.Store(&r)
-	s.lastActive.Store(time.Now().UnixNano())
+	s.loading.last = r.Fault
+	s.secrets.Store(secrets)
+	s.touch()
 	s.change.Lock()
 	defer s.change.Unlock()
 	s.expiry = time.AfterFunc(time.Until(s.nextEnd()), func() { n.expire(s) })
-	if h.box != nil {
-		s.guest = h.box.Guest()
-		context.AfterFunc(s.guest.Context(), func() { n.guestEnded(s) })
-	}
+	n.install(s, h)
+	n.planSnapshot(s)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.sandboxes[s.id] = s
@@ -130,70 +144,107 @@ func (n *Node) madeBy(c call) *sandbox {
 }
 
 func (n *Node) find(id string) (*sandbox, error) {
-	if s := n.lookup(id); s != nil && s.ending.Load() == nil {
+	s := n.lookup(id)
+	if s != nil && s.ending.Load() == nil {
 		return s, nil
 	}
-	return nil, api.Errorf(api.CodeSandboxNotFound, "there is no sandbox %.64q: it was destroyed, has expired or never existed", id)
+	return nil, firstError(n.errKilled(id, s), api.Errorf(api.CodeSandboxNotFound, "there is no sandbox %.64q: it was destroyed, has expired or never existed", id))
 }
 
-// reach finds a sandbox that has a guest to talk to.
-func (n *Node) reach(id string) (*sandbox, error) {
+// findOwned is find for a request that a fenced owner may not make.
+func (n *Node) findOwned(ctx context.Context, id string) (*sandbox, error) {
 	s, err := n.find(id)
-	if err == nil && s.guest == nil {
-		return nil, errLostWhileDown(id)
+	if err == nil {
+		err = n.fence(ctx, s.job())
 	}
 	return s, err
 }
 
-func errLostWhileDown(id string) *api.Error {
-	return api.Errorf(api.CodeSandboxLost, "sandbox %s was lost: its guest died while the node was down", id)
+// alter runs work with the sandbox's change held. Its context also ends with the sandbox or the node.
+func (n *Node) alter(ctx context.Context, s *sandbox, work func(context.Context) error) error {
+	if err := n.enter(); err != nil {
+		return err
+	}
+	defer n.busy.Done()
+	s.change.Lock()
+	defer s.change.Unlock()
+	defer s.changing.Store(false)
+	if err := n.whyGone(s); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.alive, cancel)()
+	if err := work(ctx); err != nil {
+		return firstError(n.whyGone(s), err)
+	}
+	return nil
 }
 
-// use finds a sandbox for one command, transfer or connection. If it succeeds, the caller must call done.
-func (n *Node) use(id string) (*sandbox, error) {
-	s, err := n.reach(id)
+// alterByID is alter for a request, and returns the sandbox as that leaves it.
+func (n *Node) alterByID(ctx context.Context, id string, work func(context.Context, *sandbox) error) (view *api.Sandbox, err error) {
+	s, err := n.findOwned(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	if s.operations.Add(1) > api.MaxOperations {
-		s.done()
-		return nil, api.Errorf(api.CodeTooManyOperations, "sandbox %s already has %d commands, transfers and connections under way", id, api.MaxOperations)
+	err = n.alter(ctx, s, func(ctx context.Context) error {
+		// It may have waited long for its turn.
+		if err := firstError(n.fence(ctx, s.job()), ctx.Err()); err != nil {
+			return err
+		}
+		err := work(ctx, s)
+		s.touch()
+		view = s.view()
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return s, nil
+	return view, nil
 }
 
-func (s *sandbox) done() {
-	s.lastActive.Store(time.Now().UnixNano())
-	s.operations.Add(-1)
-}
-
-// explain types an error from the guest's channel by what has become of the sandbox.
-func (n *Node) explain(s *sandbox, err error) error {
-	if source, ok := errors.AsType[*wire.SourceError](err); ok && api.CodeOf(err) == "" {
-		return api.Errorf(api.CodeInvalidRequest, "%w", source)
-	}
-	if errors.Is(err, wire.ErrProtocol) {
-		s.guest.Close() // nothing more that it says can be believed
-	} else if _, closed := errors.AsType[*wire.ClosedError](err); !closed {
+// update changes a sandbox's record and stores it. The caller holds s.change.
+func (n *Node) update(s *sandbox, change func(*record)) error {
+	r := *s.record.Load()
+	change(&r)
+	if err := n.save(s, r); err != nil {
 		return err
 	}
+	s.record.Store(&r)
+	s.expiry.Reset(time.Until(s.nextEnd()))
+	return nil
+}
+
+// save stores a changed record, unless a bulk delete has just taken it out. The caller holds s.change.
+func (n *Node) save(s *sandbox, r record) error {
+	err := n.store.put(r)
+	if s.ending.Load() != nil {
+		return n.store.delete(s.id)
+	}
+	return err
+}
+
+// whyGone returns nil while the sandbox and the node are there.
+func (n *Node) whyGone(s *sandbox) error {
 	switch why := s.ending.Load(); {
 	case why != nil:
-		return api.Errorf(api.CodeSandboxNotFound, "sandbox %s was destroyed meanwhile (%s)", s.id, *why)
+		return firstError(n.errKilled(s.id, s), api.Errorf(api.CodeSandboxNotFound, "sandbox %s was destroyed meanwhile (%s)", s.id, *why))
 	case s.expired():
 		return api.Errorf(api.CodeSandboxNotFound, "sandbox %s was destroyed meanwhile (%s)", s.id, reasonTTL)
 	case n.closing.Err() != nil:
 		return errClosed
 	}
-	return api.Errorf(api.CodeSandboxLost, "sandbox %s was lost: %v", s.id, err) // not wrapped: an io.EOF would pass for the end of a download
+	return nil
 }
+
+func (s *sandbox) touch() { s.lastActive.Store(time.Now().UnixNano()) }
 
 func (s *sandbox) expired() bool { return !time.Now().Before(s.record.Load().Sandbox.ExpiresAt) }
 
-// nextEnd returns the soonest that the sandbox can end, by its TTL or for being idle.
+// nextEnd returns the soonest that the sandbox's TTL or its idle time can run out.
 func (s *sandbox) nextEnd() time.Time {
 	view := &s.record.Load().Sandbox
-	if view.IdleTimeoutSeconds == 0 {
+	if view.IdleTimeoutSeconds == 0 || (view.State != api.StateRunning && (view.State != api.StateLost || view.OnIdle != "")) {
 		return view.ExpiresAt
 	}
 	active := time.Now()

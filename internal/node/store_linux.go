@@ -15,24 +15,44 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/image"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
+	"github.com/sandlot-rl/sandlot/internal/seal"
 )
 
-const recordVersion = 1
+// recordVersion 1 had no settings, snapshots or pauses.
+const recordVersion = 2
 
 // record is what outlives the node of one sandbox.
 type record struct {
-	Version  int          `json:"version"`
-	Sandbox  api.Sandbox  `json:"sandbox"`
-	Layers   []string     `json:"layers"`
-	Box      native.State `json:"box"`
-	Priority int          `json:"priority,omitempty"`
+	Version int          `json:"version"`
+	Sandbox api.Sandbox  `json:"sandbox"`
+	Layers  []string     `json:"layers"`
+	Box     native.State `json:"box"`
+	// Wreck is what the workload did to get the sandbox lost.
+	Wreck    string `json:"wreck,omitempty"`
+	Priority int    `json:"priority,omitempty"`
 	// Origin is the call that made it, by which a repeat finds it though no result was stored.
 	Origin []byte `json:"origin,omitempty"`
 	// Transient marks one that nobody could come back for, so that a restart ends it.
 	Transient bool `json:"transient,omitempty"`
-	// Probe marks the health check's sandbox.
+	// Probe marks one of the node's own, such as the health check's or a verifier's. It is not listed, recorded or queued.
 	Probe bool `json:"probe,omitempty"`
+
+	// Settings are packed by the store.
+	Settings []byte `json:"settings,omitempty"`
+	// StartedFrom is the snapshot that it was made from, and Base the one under its root now, or that it is hibernated to.
+	StartedFrom       string `json:"started_from,omitempty"`
+	StartedWithMemory bool   `json:"started_with_memory,omitempty"`
+	Base              string `json:"base,omitempty"`
+	PausedBy          reason `json:"paused_by,omitempty"`
+	// TTLLeft is what it will have once it is no longer parked.
+	TTLLeft time.Duration `json:"ttl_left,omitempty"`
+	// Parts are its layers and data sets.
+	Parts []image.Part `json:"image_parts,omitempty"`
+	Fault loadFault    `json:"fault,omitzero"`
+	// Grading is the last one that was begun with an idempotency key, until it ends.
+	Grading gradingMark `json:"grading,omitzero"`
 }
 
 // store holds the records. It never syncs: the page cache outlasts any crash of the node, and no
@@ -41,6 +61,7 @@ type record struct {
 type store struct {
 	db  *bbolt.DB
 	now func() time.Time
+	key *seal.Key // nil unless the node encrypts
 
 	spending sync.Mutex
 	spentIn  int64 // a period
@@ -49,7 +70,7 @@ type store struct {
 
 var sandboxBucket, jobBucket = []byte("sandboxes"), []byte("jobs")
 
-func openStore(dir string) (*store, error) {
+func openStore(dir string, key *seal.Key) (*store, error) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		return nil, err
@@ -78,10 +99,10 @@ func openStore(dir string) (*store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the node's store: %w", err)
 	}
-	s := &store{db: db, now: time.Now}
+	s := &store{db: db, now: time.Now, key: key}
 	// The data directory's lock is enough. This one lasts as long as the file is mapped, and a
 	// half-made blank shares a killed node's memory, so it would hold up the next node.
-	if err := errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_UN), s.expireResults()); err != nil {
+	if err := errors.Join(unix.Flock(int(file.Fd()), unix.LOCK_UN), s.keepPendingResults(), s.expireResults()); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return s, nil

@@ -12,7 +12,7 @@ import (
 )
 
 func TestResultsLastTheirTimeAndThenExpire(t *testing.T) {
-	s, err := openStore(t.TempDir())
+	s, err := openStore(t.TempDir(), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,7 +37,7 @@ func TestResultsLastTheirTimeAndThenExpire(t *testing.T) {
 
 func TestAStoreThatIsStillMappedHoldsUpNoOther(t *testing.T) {
 	dir := t.TempDir()
-	first, err := openStore(dir)
+	first, err := openStore(dir, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -57,7 +57,7 @@ func mustOpen(t *testing.T, path string) *os.File {
 }
 
 func TestResultsAreRenewedAndKeepToTheirBudget(t *testing.T) {
-	s, err := openStore(t.TempDir())
+	s, err := openStore(t.TempDir(), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -16,33 +16,27 @@ func (n *Node) SetTTL(ctx context.Context, id string, req api.TTLRequest) (*api.
 	if err := checkSeconds("ttl_seconds", req.TTLSeconds); err != nil {
 		return nil, err
 	}
-	return repeatable(ctx, n, "ttl "+id, req, func(call) (*api.Sandbox, error) { return n.setTTL(id, seconds(req.TTLSeconds)) })
+	return repeatable(ctx, n, "ttl "+id, req, func(call) (*api.Sandbox, error) {
+		return n.alterByID(ctx, id, func(_ context.Context, s *sandbox) error {
+			if err := s.checkNotLost(); err != nil {
+				return err
+			}
+			return n.moveEnd(s, func(r *record) {
+				if ttl := seconds(req.TTLSeconds); r.Sandbox.Parked {
+					r.TTLLeft = ttl
+				} else {
+					r.Sandbox.ExpiresAt = time.Now().UTC().Add(ttl)
+				}
+			})
+		})
+	})
 }
 
-// setTTL is not the caller's to interrupt: the guest and the record must agree.
-func (n *Node) setTTL(id string, ttl time.Duration) (*api.Sandbox, error) {
-	if err := n.enter(); err != nil {
-		return nil, err
+// moveEnd is update for a change of ExpiresAt, on which the guest and the record must agree. The caller holds s.change.
+func (n *Node) moveEnd(s *sandbox, change func(*record)) error {
+	g := s.current.Load()
+	if err := n.update(s, change); err != nil || g.guest == nil || g.released || g.guestFrozen() {
+		return err
 	}
-	defer n.busy.Done()
-	s, err := n.use(id)
-	if err != nil {
-		return nil, err
-	}
-	defer s.done()
-	s.change.Lock()
-	defer s.change.Unlock()
-	r := *s.record.Load()
-	r.Sandbox.ExpiresAt = time.Now().UTC().Add(ttl)
-	ctx, cancel := context.WithTimeout(context.Background(), guestAnswerLimit)
-	defer cancel()
-	if err := s.guest.Call(ctx, &wire.SetDeadline{Deadline: r.Sandbox.ExpiresAt.UnixNano()}, nil); err != nil {
-		return nil, n.explain(s, err)
-	}
-	s.record.Store(&r)
-	s.expiry.Reset(time.Until(s.nextEnd()))
-	if err := n.save(s); err != nil {
-		return nil, err
-	}
-	return s.view(), nil
+	return n.ask(g, &wire.SetDeadline{Deadline: s.record.Load().Sandbox.ExpiresAt.UnixNano()}, nil)
 }

@@ -12,11 +12,23 @@ import (
 )
 
 func validateCreate(req api.CreateRequest) error {
-	if req.Runtime != "" && req.Runtime != api.RuntimeNative {
-		return invalid("runtime %.64q is unknown: this node has %q", req.Runtime, api.RuntimeNative)
+	if req.Runtime != "" && !slices.Contains(knownRuntimes, req.Runtime) {
+		return invalid("runtime must be native, gvisor or docker, not %.64q", req.Runtime)
 	}
 	if req.Class != "" && req.Class != api.ClassLatencySensitive && req.Class != api.ClassBestEffort {
 		return invalid("class must be %s or %s, not %.64q", api.ClassLatencySensitive, api.ClassBestEffort, req.Class)
+	}
+	switch {
+	case req.Image != "" && req.Snapshot != "":
+		return invalid("give at most one of image and snapshot: a snapshot has its image")
+	case req.FilesOnly && req.Snapshot == "":
+		return invalid("files_only needs a snapshot")
+	case unlessDestroy(req.OnIdle) != "" && req.IdleTimeoutSeconds == 0:
+		return invalid("on_idle needs idle_timeout_seconds")
+	}
+	memory := cmp.Or(req.MemoryMB, api.DefaultMemoryMB)
+	if req.MemoryMB == 0 && req.Snapshot != "" {
+		memory = api.MaxMemoryMB // it is checked again with the snapshot's
 	}
 	if req.CPUSet != "" {
 		if _, err := native.ParseCPUSet(req.CPUSet); err != nil {
@@ -27,7 +39,7 @@ func validateCreate(req api.CreateRequest) error {
 		checkRange("cpus", req.CPUs, api.MinCPUs, float64(native.HostCPUs())),
 		checkRange("memory_mb", req.MemoryMB, api.MinMemoryMB, api.MaxMemoryMB),
 		checkRange("disk_mb", req.DiskMB, api.MinDiskMB, api.MaxDiskMB),
-		checkRange("shm_mb", req.ShmMB, 1, cmp.Or(req.MemoryMB, api.DefaultMemoryMB)),
+		checkRange("shm_mb", req.ShmMB, 1, memory),
 		checkRange("pids", req.PIDs, 1, api.MaxPIDs),
 		checkSeconds("ttl_seconds", req.TTLSeconds),
 		checkSettings(req.Env, req.User, req.Cwd),
@@ -38,7 +50,21 @@ func validateCreate(req api.CreateRequest) error {
 		checkPriority(req.Priority),
 		checkIO(req.IO),
 		checkVolumes(req.Volumes, req.WithCLI),
+		checkOptionalName("snapshot", req.Snapshot),
+		checkAction("on_idle", req.OnIdle),
+		checkSchedule(req.Snapshots),
+		checkSecrets(req.Secrets),
+		checkNetwork(req.Network),
+		checkProfile(req),
+		checkLayers(req.Layers),
 	)
+}
+
+func checkAction(field string, action api.Action) error {
+	if !slices.Contains([]api.Action{"", api.ActionDestroy, api.ActionPause, api.ActionHibernate}, action) {
+		return invalid("%s must be destroy, pause or hibernate, not %.64q", field, action)
+	}
+	return nil
 }
 
 func checkVolumes(volumes []api.Volume, withCLI bool) error {
@@ -47,7 +73,7 @@ func checkVolumes(volumes []api.Volume, withCLI bool) error {
 	}
 	var taken []string
 	for _, v := range volumes {
-		if err := firstError(checkAbsolute("a volume's host_path", v.HostPath), checkAbsolute("a volume's path", v.Path)); err != nil {
+		if err := firstError(checkVolumeSource(v), checkAbsolute("a volume's path", v.Path)); err != nil {
 			return err
 		}
 		target := path.Clean(v.Path)

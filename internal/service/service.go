@@ -17,15 +17,23 @@ import (
 //
 // Each method behind a POST honours api.WithIdempotencyKey. With a key, the end of ctx only ends the
 // wait for a node's Exec, RunOnce and RunBatch: the work goes on, for a repeat to collect.
+// Each method that changes or enters a sandbox, snapshot or job honours api.WithOwner.
 type Service interface {
 	Sandboxes
+	Snapshots
+	Pauses
+	Security
 	Commands
 	Files
 	Ports
 	Images
+	Layers
 	Processes
+	Scans
 	Jobs
 	Runs
+	Builds
+	Tasks
 
 	Info(ctx context.Context) (*api.NodeInfo, error)
 	// Health creates a sandbox, runs a command in it and destroys it. A failure has api.CodeUnhealthy.
@@ -48,6 +56,40 @@ type Sandboxes interface {
 	Usage(ctx context.Context, id string) (*api.Usage, error)
 	// Events returns a page of a sandbox's trajectory, also for a time after it is gone.
 	Events(ctx context.Context, id string, req api.EventsRequest) (*api.EventList, error)
+}
+
+// Snapshots saves sandboxes, and branches from what was saved. A ref is a snapshot's ID or name.
+type Snapshots interface {
+	// CreateSnapshot returns once the snapshot would survive a power cut. A failure leaves nothing.
+	CreateSnapshot(ctx context.Context, id string, req api.SnapshotRequest) (*api.Snapshot, error)
+	GetSnapshot(ctx context.Context, ref string) (*api.Snapshot, error)
+	ListSnapshots(ctx context.Context, req api.SnapshotListRequest) (*api.SnapshotList, error)
+	UpdateSnapshot(ctx context.Context, ref string, req api.SnapshotUpdate) (*api.Snapshot, error)
+	// DeleteSnapshot harms no sandbox that was made from it. An unknown ref is no error.
+	DeleteSnapshot(ctx context.Context, ref string) error
+	ScheduleSnapshots(ctx context.Context, id string, req api.SnapshotSchedule) (*api.Sandbox, error)
+	Diff(ctx context.Context, id string, req api.DiffRequest) (*api.Diff, error)
+	DiffSnapshot(ctx context.Context, ref string, req api.DiffRequest) (*api.Diff, error)
+	TagSnapshot(ctx context.Context, ref string, req api.TagRequest) (*api.Image, error)
+	Fork(ctx context.Context, id string, req api.ForkRequest) (*api.Batch, error)
+	ForkSnapshot(ctx context.Context, ref string, req api.ForkRequest) (*api.Batch, error)
+	// Reset fails the calls under way in the sandbox with api.CodeSandboxReset. If it fails, nothing has changed.
+	Reset(ctx context.Context, id string, req api.ResetRequest) (*api.Sandbox, error)
+}
+
+// Pauses stops and continues sandboxes. Asking for the state that one is in is no error.
+type Pauses interface {
+	Pause(ctx context.Context, id string, req api.PauseRequest) (*api.Sandbox, error)
+	Resume(ctx context.Context, id string) (*api.Sandbox, error)
+	PauseJob(ctx context.Context, name string, req api.PauseRequest) (*api.JobChange, error)
+	ResumeJob(ctx context.Context, name string) (*api.JobChange, error)
+}
+
+// Security controls sandboxes' networks, and reports what they have tried.
+type Security interface {
+	SetNetwork(ctx context.Context, id string, req api.Network) (*api.Sandbox, error)
+	// Findings has those of every command that has ended, and of sandboxes that are gone.
+	Findings(ctx context.Context, req api.FindingsRequest) (*api.FindingList, error)
 }
 
 // Commands runs programs. When ctx ends first, Exec and ExecStream kill the command's tree, wait
@@ -89,6 +131,11 @@ type Jobs interface {
 	ListJobs(ctx context.Context) (*api.JobList, error)
 	// DeleteJob is DestroyMatching for the job, which it also ends. An unknown name is no error.
 	DeleteJob(ctx context.Context, name string) (*api.Deletion, error)
+	// ListPending returns the commands, in a job that parks, that Exec began under an idempotency key and
+	// whose result no caller has received.
+	ListPending(ctx context.Context, name string) (*api.PendingList, error)
+	// Collect waits for a pending command's result, which takes it off that list.
+	Collect(ctx context.Context, id, execID string) (*api.ExecResult, error)
 }
 
 // Runs does a sandbox's whole life in one call. File contents are exact bytes here.
@@ -125,6 +172,10 @@ type Images interface {
 	// PullImage calls progress, if it is not nil, one call at a time and never after returning.
 	PullImage(ctx context.Context, req api.PullRequest, progress func(api.PullProgress)) (*api.Image, error)
 	ImportImage(ctx context.Context, name string, r io.Reader) (*api.Image, error)
+	PushImage(ctx context.Context, req api.PushRequest) (*api.Pushed, error)
+	// ConvertImage calls progress as PullImage does.
+	ConvertImage(ctx context.Context, req api.ConvertRequest, progress func(api.PullProgress)) (*api.Converted, error)
+	ReadBlob(ctx context.Context, req api.BlobRequest) (io.ReadCloser, error)
 	ListImages(ctx context.Context) (*api.ImageList, error)
 	RemoveImage(ctx context.Context, name string) error
 }

@@ -3,17 +3,17 @@
 
 #define SYS_write  1
 #define SYS_exit   60
-#define SYS_clone3 435
 
 // func cloneAndRun(f *frame) int
 // The child may share the caller's stack, so it keeps all in registers:
 // R12 is the frame, BX the current call and R13 its index.
 TEXT ·cloneAndRun(SB),NOSPLIT|NOFRAME,$0-16
 	MOVQ	f+0(FP), R12
-	MOVQ	frame_cloneArgs(R12), DI
-	MOVQ	frame_cloneSize(R12), SI
+	MOVQ	(frame_args+0)(R12), DI
+	MOVQ	(frame_args+8)(R12), SI
+	MOVQ	(frame_args+16)(R12), DX
 	MOVQ	frame_cookie(R12), R9
-	MOVQ	$SYS_clone3, AX
+	MOVQ	frame_trap(R12), AX
 	SYSCALL
 	TESTQ	AX, AX
 	JEQ	child

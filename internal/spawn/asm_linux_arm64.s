@@ -3,17 +3,17 @@
 
 #define SYS_write  64
 #define SYS_exit   93
-#define SYS_clone3 435
 
 // func cloneAndRun(f *frame) int
 // The child may share the caller's stack, so it keeps all in registers:
 // R9 is the frame, R10 the current call and R11 its index.
 TEXT ·cloneAndRun(SB),NOSPLIT|NOFRAME,$0-16
 	MOVD	f+0(FP), R9
-	MOVD	frame_cloneArgs(R9), R0
-	MOVD	frame_cloneSize(R9), R1
+	MOVD	(frame_args+0)(R9), R0
+	MOVD	(frame_args+8)(R9), R1
+	MOVD	(frame_args+16)(R9), R2
 	MOVD	frame_cookie(R9), R5
-	MOVD	$SYS_clone3, R8
+	MOVD	frame_trap(R9), R8
 	SVC
 	CBZ	R0, child
 	MOVD	R0, ret+8(FP)

@@ -21,8 +21,8 @@ type CloneArgs struct {
 
 // frame is what the assembly works on. It knows this layout.
 type frame struct {
-	cloneArgs  *CloneArgs
-	cloneSize  uintptr
+	trap       uintptr
+	args       [3]uintptr
 	cookie     uint64
 	first      *call
 	failedCall uint64
@@ -34,6 +34,9 @@ type Options struct {
 	Clone CloneArgs
 	// Cookie goes in clone3's unused sixth argument, where a seccomp filter can look for it.
 	Cookie uint64
+	// OldClone serves where clone3 is missing or denied. The child then starts with this process's
+	// signal handlers, and of Clone only the flags and ParentTID count.
+	OldClone bool
 }
 
 // Start clones a child that runs the script and then exits, unless the script calls execve.
@@ -46,10 +49,13 @@ func (s *Script) Start(opts Options) (pid int, err error) {
 	args := opts.Clone
 	args.Flags |= unix.CLONE_VM | unix.CLONE_CLEAR_SIGHAND
 	args.ExitSignal = uint64(unix.SIGCHLD)
-	s.frame = frame{cloneArgs: &args, cloneSize: unsafe.Sizeof(args), cookie: opts.Cookie, first: &s.calls[0]}
+	s.frame = frame{trap: unix.SYS_CLONE3, args: [3]uintptr{Pointer(s, &args), unsafe.Sizeof(args)}, cookie: opts.Cookie, first: &s.calls[0]}
+	if opts.OldClone {
+		s.frame.trap, s.frame.args = unix.SYS_CLONE, [3]uintptr{uintptr(args.Flags&^unix.CLONE_CLEAR_SIGHAND | args.ExitSignal), 0, uintptr(args.ParentTID)}
+	}
 	result := blockingClone(&s.frame)
 	if result < 0 {
-		return 0, fmt.Errorf("clone3: %w", unix.Errno(-result))
+		return 0, fmt.Errorf("clone: %w", unix.Errno(-result))
 	}
 	return result, nil
 }

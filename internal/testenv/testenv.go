@@ -99,3 +99,35 @@ func Eventually(t testing.TB, what string, done func() bool) {
 		}
 	}
 }
+
+// Runsc returns the path of gVisor's program.
+func Runsc(t testing.TB) string {
+	t.Helper()
+	path := os.Getenv("SANDLOT_TEST_RUNSC")
+	if path == "" {
+		Missing(t, "needs gVisor: run make runsc, or set SANDLOT_TEST_RUNSC")
+	}
+	return path
+}
+
+// TrustTool returns the path of cosign or trivy. Short runs leave the test out.
+func TrustTool(t testing.TB, name string) string {
+	t.Helper()
+	if testing.Short() {
+		t.Skipf("short runs leave out %s", name)
+	}
+	if dir := os.Getenv("SANDLOT_TEST_TRUST_TOOLS"); dir != "" {
+		name = filepath.Join(dir, name)
+	}
+	return Program(t, name)
+}
+
+// CRIU returns the path of a CRIU that can save a sandbox.
+func CRIU(t testing.TB) string {
+	t.Helper()
+	path := os.Getenv("SANDLOT_TEST_CRIU")
+	if path == "" {
+		Missing(t, "needs CRIU: run make criu, or set SANDLOT_TEST_CRIU")
+	}
+	return path
+}

@@ -15,10 +15,12 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/bench/tether"
 )
 
 const (
-	dockerImage = "bench"
+	// DockerImage is the name of the root that StartDocker imports.
+	DockerImage = "bench"
 	// daemonLimit bounds the engine's start and its stop.
 	daemonLimit = time.Minute
 )
@@ -50,16 +52,21 @@ type Docker struct {
 // StartDocker starts an engine that keeps its state in dir, and imports the root filesystem tar
 // unless an earlier engine in dir has.
 func StartDocker(ctx context.Context, dir, rootTar string) (*Docker, error) {
-	d, err := startEngine(ctx, dir, syscall.CLONE_NEWNET, "--bridge", "none")
+	d, err := StartEmptyDocker(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
-	if _, missing := d.cli(ctx, "image", "inspect", dockerImage); missing != nil {
-		if _, err := d.cli(ctx, "import", rootTar, dockerImage); err != nil {
+	if _, missing := d.cli(ctx, "image", "inspect", DockerImage); missing != nil {
+		if _, err := d.cli(ctx, "import", rootTar, DockerImage); err != nil {
 			return nil, errors.Join(err, d.Stop())
 		}
 	}
 	return d, nil
+}
+
+// StartEmptyDocker starts an engine with no image and no network.
+func StartEmptyDocker(ctx context.Context, dir string) (*Docker, error) {
+	return startEngine(ctx, dir, syscall.CLONE_NEWNET, "--bridge", "none")
 }
 
 // StartBridgedDocker starts an empty engine that can publish ports. It adds a bridge to this
@@ -84,10 +91,14 @@ func startEngine(ctx context.Context, dir string, namespaces uintptr, flags ...s
 
 // Command returns the start of a command line for this engine.
 func (d *Docker) Command() []string {
-	return []string{"docker", "--config", d.dir, "--host", d.socket()}
+	return []string{"docker", "--config", d.dir, "--host", d.Host()}
 }
 
-func (d *Docker) socket() string { return "unix://" + filepath.Join(d.dir, "sock") }
+// Host returns the engine's DOCKER_HOST.
+func (d *Docker) Host() string { return "unix://" + filepath.Join(d.dir, "sock") }
+
+// DataDir returns where the engine keeps its images and containers.
+func (d *Docker) DataDir() string { return filepath.Join(d.dir, "data") }
 
 func (d *Docker) startDaemon(namespaces uintptr, flags []string) error {
 	config := filepath.Join(d.dir, "daemon.json")
@@ -95,20 +106,21 @@ func (d *Docker) startDaemon(namespaces uintptr, flags []string) error {
 		return err
 	}
 	d.daemon = command(context.Background(), "sh", "-c", daemonScript, "sh",
-		"--config-file", config, "--host", d.socket(), "--data-root", filepath.Join(d.dir, "data"),
+		"--config-file", config, "--host", d.Host(), "--data-root", d.DataDir(),
 		"--exec-root", "/run/bench", "--pidfile", "/run/bench.pid", "--log-level", "error",
 		"--iptables=false", "--ip6tables=false", "--ip-forward=false", "--ip-masq=false",
 		// A relative parent nests under this process's own cgroup.
 		"--exec-opt", "native.cgroupdriver=cgroupfs", "--cgroup-parent", d.cgroup)
 	d.daemon.Args = append(d.daemon.Args, flags...)
 	attr := d.daemon.SysProcAttr
-	attr.Cloneflags, attr.Unshareflags, attr.Pdeathsig = syscall.CLONE_NEWPID|namespaces, syscall.CLONE_NEWNS, syscall.SIGKILL
+	attr.Cloneflags, attr.Unshareflags = syscall.CLONE_NEWPID|namespaces, syscall.CLONE_NEWNS
 	d.daemon.Stdout, d.daemon.Stderr = &d.log, &d.log
-	if err := d.daemon.Start(); err != nil {
+	exited, err := tether.Start(d.daemon, syscall.SIGKILL)
+	if err != nil {
 		return err
 	}
 	go func() {
-		_ = d.daemon.Wait() // its log says more than its status
+		<-exited // its log says more than its status
 		close(d.exited)
 	}()
 	return nil
@@ -136,10 +148,14 @@ func (d *Docker) cli(ctx context.Context, args ...string) (string, error) {
 }
 
 func (d *Docker) run(ctx context.Context, mode string, argv ...string) (string, error) {
+	return d.runImage(ctx, mode, DockerImage, argv)
+}
+
+func (d *Docker) runImage(ctx context.Context, mode, image string, argv []string, flags ...string) (string, error) {
 	return d.cli(ctx, slices.Concat([]string{
 		"run", mode, "--pull", "never", "--network", "none", "--cpus", strconv.Itoa(api.DefaultCPUs),
-		"--memory", strconv.Itoa(api.DefaultMemoryMB) + "m", "--pids-limit", strconv.Itoa(api.DefaultPIDs), dockerImage,
-	}, argv)...)
+		"--memory", strconv.Itoa(api.DefaultMemoryMB) + "m", "--pids-limit", strconv.Itoa(api.DefaultPIDs),
+	}, flags, []string{image}, argv)...)
 }
 
 // RunTrue runs /bin/true with `docker run --rm`.
@@ -156,6 +172,18 @@ func (d *Docker) StartIdle(ctx context.Context) (string, error) {
 // ExecTrue runs /bin/true with `docker exec`.
 func (d *Docker) ExecTrue(ctx context.Context, container string) error {
 	_, err := d.cli(ctx, "exec", container, "/bin/true")
+	return err
+}
+
+// CopyIn puts a file of the host in a container's root.
+func (d *Docker) CopyIn(ctx context.Context, container, file string) error {
+	_, err := d.cli(ctx, "cp", file, container+":/")
+	return err
+}
+
+// Commit runs `docker commit`.
+func (d *Docker) Commit(ctx context.Context, container string) error {
+	_, err := d.cli(ctx, "commit", container)
 	return err
 }
 

@@ -64,7 +64,7 @@ func (r *Runc) writeSpec(ctx context.Context) error {
 	// With no cgroupsPath, each container's cgroup is its name, placed by this process's own.
 	limits := spec.Linux.Resources
 	limits.Memory = &specs.LinuxMemory{Limit: new(int64(api.DefaultMemoryMB << 20))}
-	limits.Pids = &specs.LinuxPids{Limit: api.DefaultPIDs}
+	limits.Pids = &specs.LinuxPids{Limit: new(int64(api.DefaultPIDs))}
 	limits.CPU = &specs.LinuxCPU{Period: new(uint64(period)), Quota: new(int64(api.DefaultCPUs * period))}
 	if text, err = json.Marshal(spec); err != nil {
 		return err

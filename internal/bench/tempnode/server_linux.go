@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/bench/tether"
 )
 
 // server is one process of `sandlot serve`.
@@ -42,23 +43,25 @@ func startServer(cfg Config, address, key string) (_ *server, err error) {
 	s.cmd = exec.Command(cfg.Binary, "serve", "--json", "--no-pull", "--listen", address,
 		"--data", cfg.DataDir, "--pool", strconv.Itoa(cfg.PoolSize))
 	s.cmd.Env = append(os.Environ(), "SANDLOT_API_KEY="+key, "SANDLOT_WAIVE="+strings.Join(cfg.Waivers, ","), "SANDLOT_VOLUME_ROOTS=")
+	s.cmd.Args, s.cmd.Env = append(s.cmd.Args, cfg.Flags...), append(s.cmd.Env, cfg.Env...)
 	if cfg.VolumeRoot != "" {
 		s.cmd.Args = append(s.cmd.Args, "--volume-root", cfg.VolumeRoot)
 	}
 	// In its own group it misses the terminal's Ctrl-C, and is still there to destroy its sandboxes.
-	s.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
+	s.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	s.cmd.Stderr, s.cmd.WaitDelay = &s.stderr, time.Second
 	if cfg.Log != nil {
 		s.cmd.Stderr = io.MultiWriter(&s.stderr, cfg.Log)
 	}
+	var exited <-chan error
 	if s.stdout, err = s.cmd.StdoutPipe(); err == nil {
-		err = s.cmd.Start()
+		exited, err = tether.Start(s.cmd, syscall.SIGTERM)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("start the node: %w", err)
 	}
 	go func() {
-		s.exitErr = s.cmd.Wait()
+		s.exitErr = <-exited
 		close(s.exited)
 	}()
 	return s, nil

@@ -2,6 +2,7 @@
 package tempnode
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -32,6 +33,10 @@ type Config struct {
 	DataDir  string
 	PoolSize int
 	Waivers  []string
+	// Key is by default a new one.
+	Key string
+	// Flags are more of serve's, and Env more of its variables.
+	Flags, Env []string
 	// VolumeRoot, if set, is the one directory whose files sandboxes may mount.
 	VolumeRoot string
 	// Log, if set, gets the server's log, across restarts too.
@@ -56,9 +61,9 @@ func MakeDir(prefix string) (string, error) {
 	return os.MkdirTemp(parent, prefix)
 }
 
-// Start returns once the server answers on loopback. It has a key of its own and never pulls.
+// Start returns once the server answers on loopback. It never pulls, unless its flags say so.
 func Start(ctx context.Context, cfg Config) (*Node, error) {
-	n := &Node{cfg: cfg, key: rand.Text()}
+	n := &Node{cfg: cfg, key: cmp.Or(cfg.Key, rand.Text())}
 	s, err := startServer(cfg, "127.0.0.1:0", n.key)
 	if err != nil {
 		return nil, err
@@ -80,6 +85,9 @@ func (n *Node) Connect(opts ...client.Option) (*client.Client, error) {
 
 // Address returns the server's URL and key.
 func (n *Node) Address() (url, key string) { return n.url, n.key }
+
+// DataDir returns the server's data directory.
+func (n *Node) DataDir() string { return n.cfg.DataDir }
 
 // PID returns the server's process ID.
 func (n *Node) PID() int { return n.server.Load().cmd.Process.Pid }

@@ -59,7 +59,7 @@ func (h *Host) share(dataDir string) (err error) {
 	if err != nil {
 		return err
 	}
-	h.Serve(calls, socketKey)
+	h.Serve(calls, rest.Options{Key: socketKey})
 	// Last, so that the API is there for whoever manages to attach.
 	door, err := h.sockets.listen(attachSocket)
 	if err != nil {
@@ -70,8 +70,9 @@ func (h *Host) share(dataDir string) (err error) {
 }
 
 // Serve serves the API on l, in the background, until Close. Call it from the goroutine that closes.
-func (h *Host) Serve(l net.Listener, key string) {
-	handler := rest.New(h.node, rest.Options{Key: key, Logger: h.log})
+func (h *Host) Serve(l net.Listener, opts rest.Options) {
+	opts.Logger = h.log
+	handler := rest.New(h.node, opts)
 	server := rest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !h.inFlight.TryRLock() {
 			panic(http.ErrAbortHandler) // the node is closing

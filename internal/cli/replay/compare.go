@@ -26,9 +26,10 @@ func compare(recorded, replayed api.Event) *Difference {
 		compareValues("exit_code", was.ExitCode, is.ExitCode),
 		compareOutput("stdout", was.Stdout, is.Stdout),
 		compareOutput("stderr", was.Stderr, is.Stderr),
-		compareValues("stdout_bytes", was.StdoutBytes, is.StdoutBytes),
-		compareValues("stderr_bytes", was.StderrBytes, is.StderrBytes),
 	)
+	if difference == nil && !strings.Contains(was.Stdout+was.Stderr, "[secret ") { // a secret had another length
+		difference = cmp.Or(compareValues("stdout_bytes", was.StdoutBytes, is.StdoutBytes), compareValues("stderr_bytes", was.StderrBytes, is.StderrBytes))
+	}
 	switch {
 	case difference == nil:
 	case was.Blame == api.BlamePlatform:

@@ -44,6 +44,10 @@ func NewPlan(events []api.Event) (*Plan, error) {
 	}
 	p := &Plan{Create: *events[0].Create}
 	p.Create.Job, p.Create.Labels, p.Create.IdleTimeoutSeconds = "", nil, 0
+	p.Create.OnIdle, p.Create.Snapshots, p.Create.Secrets = "", nil, map[string]string{}
+	for name := range events[0].Create.Secrets {
+		p.Create.Secrets[name] = "[secret " + name + "]" // as the recorded output has it
+	}
 	// The recorded TTL may have been extended since.
 	lived := events[len(events)-1].Time.Sub(events[0].Time).Seconds()
 	p.Create.TTLSeconds = min(api.DefaultTTLSeconds+2*max(lived, 0), api.MaxTTLSeconds)
@@ -79,6 +83,7 @@ func NewPlan(events []api.Event) (*Plan, error) {
 		p.steps = append(p.steps, s)
 	}
 	p.steps = slices.DeleteFunc(p.steps, func(s *step) bool { return s.command != nil && s.command.neverRan() })
+	p.steps = slices.DeleteFunc(slices.Clone(p.steps), func(s *step) bool { return s.Type == api.EventSnapshot && !p.isReturnedTo(s) })
 	return p, nil
 }
 
@@ -103,6 +108,8 @@ func decode(event api.Event) (*step, error) {
 		missing = event.Exec == nil
 	case api.EventProcessStarted:
 		missing = event.Process == nil
+	case api.EventReset:
+		missing = event.Reset == nil
 	case api.EventExecEnded:
 		missing = event.Result == nil && event.Error == nil
 	case api.EventStdinWritten, api.EventFileWritten, api.EventArchiveWritten:
@@ -155,7 +162,7 @@ func (c *command) neverRan() bool {
 func (c *command) resultUnknown() bool {
 	failure := c.end.Error
 	return failure != nil && (failure.Blame == api.BlamePlatform ||
-		slices.Contains([]api.Code{api.CodeSandboxNotFound, api.CodeSandboxLost, api.CodeCancelled}, failure.Code))
+		slices.Contains([]api.Code{api.CodeSandboxNotFound, api.CodeSandboxLost, api.CodeSandboxReset, api.CodeCancelled}, failure.Code))
 }
 
 // describe says what a step is about, for a person.

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -24,12 +25,13 @@ type Options struct {
 
 type runner struct {
 	Options
-	svc      service.Service
-	id       string
-	log      follower
-	running  map[*command]*attempt
-	commands sync.WaitGroup
-	report   Report
+	svc       service.Service
+	id        string
+	log       follower
+	running   map[*command]*attempt
+	snapshots map[string]string // its own, by the recorded IDs
+	commands  sync.WaitGroup
+	report    Report
 }
 
 // attempt is a command as it runs in the replay.
@@ -43,7 +45,8 @@ type attempt struct {
 // Commands that still run then are cancelled; background processes are left.
 func (p *Plan) Run(ctx context.Context, svc service.Service, id string, opts Options) (*Report, error) {
 	r := &runner{Options: opts, svc: svc, id: id, log: follower{svc: svc, id: id}, running: map[*command]*attempt{}}
-	r.report.SandboxID = id
+	r.report.SandboxID, r.snapshots = id, map[string]string{}
+	defer r.deleteSnapshots(ctx)
 	ctx, cancel := context.WithCancel(ctx)
 	defer r.commands.Wait()
 	defer cancel()
@@ -78,6 +81,15 @@ func (r *runner) play(ctx context.Context, s *step, gap time.Duration) error {
 			return nil // it changed nothing, whereas an archive that fails is unpacked in part
 		}
 		act = r.upload
+	case api.EventNetworkChanged:
+		act = func(ctx context.Context, s *step) error {
+			_, err := r.svc.SetNetwork(ctx, r.id, *cmp.Or(s.Network, new(api.Network)))
+			return err
+		}
+	case api.EventSnapshot:
+		act = r.snapshot
+	case api.EventReset:
+		act = r.reset
 	case api.EventShellClosed:
 		act = func(ctx context.Context, s *step) error { return r.svc.CloseShell(ctx, r.id, s.Detail) }
 	default:

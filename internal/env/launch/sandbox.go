@@ -55,29 +55,8 @@ func Sandbox(ctx context.Context, spec Spec, s *scope.Scope) (Server, error) {
 	if err != nil {
 		return nil, errors.Join(err, box.Stop())
 	}
-	go box.forward()
+	go relay.Forward(context.WithoutCancel(ctx), box.listener, box.Dial) // for other programs on this machine, until Stop
 	return box, nil
-}
-
-// forward lets other programs on this machine reach the server, until Stop.
-func (s *sandbox) forward() {
-	ctx, stop := context.WithCancel(context.Background())
-	defer stop()
-	for {
-		outer, err := s.listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(100 * time.Millisecond) // out of descriptors
-			continue
-		}
-		go func() {
-			defer outer.Close()
-			if inner, err := s.Dial(ctx); err == nil {
-				relay.Join(ctx, outer, inner)
-			}
-		}()
-	}
 }
 
 func (s *sandbox) upload(ctx context.Context, v Volume) error {

@@ -7,13 +7,13 @@ import (
 	"crypto/subtle"
 	"encoding/json"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"sync"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/service/relay"
 )
 
 // ownerWait is how long a call waits for the owner to connect, or to connect again.
@@ -45,7 +45,7 @@ func (c *Channel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		Protocols: onlyHTTP2(), DisableCompression: true, DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil },
 	}
 	var owner *http.ClientConn
-	if _, err = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+channelProtocol+"\r\n\r\n"); err == nil {
+	if err = relay.AcceptUpgrade(conn, channelProtocol); err == nil {
 		owner, err = transport.NewClientConn(context.Background(), "http", "owner:80")
 	}
 	if err != nil {
@@ -120,6 +120,24 @@ func (c *Channel) Exec(ctx context.Context, id string, req api.ExecRequest) (*ap
 func (c *Channel) Run(ctx context.Context, req api.ExecRequest) (*api.ExecResult, error) {
 	reply, err := c.send(ctx, "/run", call{Exec: req})
 	return reply.Result, err
+}
+
+// Task returns the task at an index, once it is set up.
+func (c *Channel) Task(ctx context.Context, index int) (*api.Task, error) {
+	reply, err := c.send(ctx, "/task", call{Task: index})
+	return reply.Task, err
+}
+
+// Rollout makes a sandbox of the task at an index.
+func (c *Channel) Rollout(ctx context.Context, index int) (string, error) {
+	reply, err := c.send(ctx, "/rollout", call{Task: index})
+	return reply.ID, err
+}
+
+// Grade scores a rollout whose episode is over.
+func (c *Channel) Grade(ctx context.Context, id string) (*api.GradeResult, error) {
+	reply, err := c.send(ctx, "/grade", call{ID: id})
+	return reply.Grade, err
 }
 
 // Destroy ends a sandbox.

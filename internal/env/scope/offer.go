@@ -33,11 +33,14 @@ type (
 		Key  string          `json:"key"` // for idempotency
 		ID   string          `json:"id,omitempty"`
 		Exec api.ExecRequest `json:"exec,omitzero"`
+		Task int             `json:"task,omitempty"`
 	}
 	answer struct {
-		ID     string          `json:"id,omitempty"`
-		Result *api.ExecResult `json:"result,omitempty"`
-		Error  *api.Error      `json:"error,omitempty"`
+		ID     string           `json:"id,omitempty"`
+		Result *api.ExecResult  `json:"result,omitempty"`
+		Task   *api.Task        `json:"task,omitempty"`
+		Grade  *api.GradeResult `json:"grade,omitempty"`
+		Error  *api.Error       `json:"error,omitempty"`
 	}
 )
 
@@ -119,17 +122,28 @@ func (o *Offer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		reply.Result, err = o.scope.Exec(ctx, req.ID, req.Exec)
 	case path == "/run":
 		reply.Result, err = o.scope.Run(ctx, req.Exec)
+	case path == "/task":
+		reply.Task, err = o.scope.Task(ctx, req.Task)
+	case path == "/rollout":
+		reply.ID, err = o.scope.Rollout(ctx, req.Task)
+	case path == "/grade":
+		reply.Grade, err = o.scope.Grade(ctx, req.ID)
 	case path == "/destroy":
 		err = o.scope.Destroy(o.scope.alive, req.ID)
 	default:
 		err = api.Errorf(api.CodeRouteNotFound, "an environment's channel has no %.64q", path)
 	}
-	if typed, ok := errors.AsType[*api.Error](err); ok {
-		reply = answer{Error: typed}
-	} else if err != nil {
-		reply = answer{Error: api.Errorf(api.CodeInternal, "%w", err)}
+	if err != nil {
+		reply = answer{Error: typed(err)}
 	}
 	_ = json.NewEncoder(w).Encode(reply) // a server that has gone will ask again
+}
+
+func typed(err error) *api.Error {
+	if e, ok := errors.AsType[*api.Error](err); ok {
+		return e
+	}
+	return api.Errorf(api.CodeInternal, "%w", err)
 }
 
 // channelConn tells when it has been closed.

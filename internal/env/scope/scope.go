@@ -25,12 +25,13 @@ const (
 	closeLimit = 20 * time.Second
 )
 
-// Scope makes sandboxes from one template. They end with the Scope, or with this process.
+// Scope makes sandboxes from one template, or of one set of tasks. They end with the Scope, or with this process.
 type Scope struct {
 	node     *client.Client
 	job      *job
 	name     string
 	template api.CreateRequest
+	tasks    tasks
 	alive    context.Context
 	end      context.CancelFunc
 
@@ -100,18 +101,27 @@ func (s *Scope) Create(ctx context.Context) (string, error) {
 	}); err != nil {
 		return "", err
 	}
+	return s.keep(ctx, box.ID)
+}
+
+// keep makes a new sandbox one of the scope's.
+func (s *Scope) keep(ctx context.Context, id string) (string, error) {
 	s.mu.Lock()
-	s.ids[box.ID] = struct{}{}
+	s.ids[id] = struct{}{}
 	if s.mu.Unlock(); s.alive.Err() != nil {
-		return "", errors.Join(api.Errorf(api.CodeCancelled, "the environment is closed"), s.Destroy(context.WithoutCancel(ctx), box.ID))
+		return "", errors.Join(api.Errorf(api.CodeCancelled, "the environment is closed"), s.Destroy(context.WithoutCancel(ctx), id))
 	}
-	return box.ID, nil
+	return id, nil
+}
+
+func errNotOwned(id string) error {
+	return api.Errorf(api.CodeSandboxNotFound, "this environment has no sandbox %.64q", id)
 }
 
 // Exec runs a command in one of the scope's sandboxes.
 func (s *Scope) Exec(ctx context.Context, id string, req api.ExecRequest) (*api.ExecResult, error) {
 	if !s.owns(id) {
-		return nil, api.Errorf(api.CodeSandboxNotFound, "this environment has no sandbox %.64q", id)
+		return nil, errNotOwned(id)
 	}
 	return s.node.Exec(ctx, id, req)
 }

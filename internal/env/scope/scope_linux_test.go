@@ -49,6 +49,12 @@ func TestAChannelReachesOnlyItsOwnSandboxes(t *testing.T) {
 	if _, err := channel.Exec(ctx, other.ID, api.ExecRequest{Command: "true"}); api.CodeOf(err) != api.CodeSandboxNotFound {
 		t.Errorf("a command in another's sandbox: %v", err)
 	}
+	if _, err := channel.Grade(ctx, other.ID); api.CodeOf(err) != api.CodeSandboxNotFound {
+		t.Errorf("a grade of another's sandbox: %v", err)
+	}
+	if _, err := channel.Rollout(ctx, 0); api.CodeOf(err) != api.CodeTaskNotFound {
+		t.Errorf("a rollout of a task that it was not given: %v", err)
+	}
 	must(0, channel.Destroy(ctx, other.ID))
 
 	// The connection breaks in the middle of a command, which must run once.

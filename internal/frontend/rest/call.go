@@ -11,25 +11,37 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/security/access"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // call is one request and its reply.
 type call struct {
 	*handler
-	ctx    context.Context
-	w      http.ResponseWriter
-	r      *http.Request
-	body   requestBody
-	query  url.Values
-	status int  // of success
-	begun  bool // the reply's header is written
+	svc    service.Service // as the caller sees it
+	caller *access.Caller
+	signed bool
+	// These three are for the audit log.
+	bodyStart []byte
+	made      string
+	failure   error // that a stream has reported
+	ctx       context.Context
+	w         http.ResponseWriter
+	r         *http.Request
+	body      requestBody
+	query     url.Values
+	status    int  // of success
+	begun     bool // the reply's header is written
 }
 
 func newCall(h *handler, w http.ResponseWriter, r *http.Request) *call {
-	c := &call{handler: h, ctx: r.Context(), w: w, r: r}
+	c := &call{handler: h, svc: h.svc, ctx: r.Context(), w: w, r: r}
+	if owners := r.Header.Values(api.OwnerHeader); len(owners) > 0 {
+		c.ctx = api.WithOwner(c.ctx, strings.Join(owners, ","))
+	}
 	c.body.source = r.Body
 	c.body.ended.Store(r.ContentLength == 0)
 	return c
@@ -123,7 +135,7 @@ func (c *call) problem(err error) *api.Error {
 			err = cause
 		}
 	}
-	problem := service.AsError(err)
+	problem := c.caller.Unqualify(service.AsError(err))
 	problem.Detail = shorten(problem.Detail, maxDetailBytes)
 	if problem.Code == api.CodeInternal {
 		c.log.Error("request failed", "method", c.r.Method, "route", c.r.Pattern,

@@ -67,6 +67,9 @@ func (c *call) readJSONText() ([]byte, error) {
 	if len(text) > api.MaxRequestBytes {
 		return nil, bodyTooLarge()
 	}
+	if err := c.checkBody(text); err != nil {
+		return nil, err
+	}
 	text = bytes.TrimPrefix(text, []byte(byteOrderMark))
 	switch {
 	case len(bytes.TrimSpace(text)) == 0:

@@ -1,6 +1,10 @@
 package rest
 
-import "github.com/sandlot-rl/sandlot/api"
+import (
+	"context"
+
+	"github.com/sandlot-rl/sandlot/api"
+)
 
 func listImages(c *call) error { return c.reply(c.svc.ListImages(c.ctx)) }
 
@@ -12,18 +16,21 @@ func removeImage(c *call) error {
 	return c.acknowledge(c.svc.RemoveImage(c.ctx, c.query.Get("name")))
 }
 
-func pullImage(c *call) error {
+func pullImage(c *call) error { return c.streamPull(c.svc.PullImage) }
+
+func (c *call) streamPull(pull func(context.Context, api.PullRequest, func(api.PullProgress)) (*api.Image, error)) error {
 	req, err := decode[api.PullRequest](c)
 	if err != nil {
 		return err
 	}
-	image, err := c.svc.PullImage(c.ctx, req, func(progress api.PullProgress) {
+	image, err := pull(c.ctx, req, func(progress api.PullProgress) {
 		_ = c.sendLine(api.PullEvent{Progress: &progress}) // a caller that has gone also ends c.ctx
 	})
 	switch {
 	case err == nil:
 		return c.sendLine(api.PullEvent{Image: image})
 	case c.begun:
+		c.failure = err
 		return c.sendLine(api.PullEvent{Error: c.problem(err)})
 	}
 	return err

@@ -28,3 +28,17 @@ func renewJob(c *call) error {
 	}
 	return c.reply(c.svc.RenewJob(c.ctx, c.r.PathValue("name")))
 }
+
+func listPending(c *call) error { return c.reply(c.svc.ListPending(c.ctx, c.subject())) }
+
+func collect(c *call) error {
+	req, err := decode[api.CollectRequest](c)
+	if err != nil {
+		return err
+	}
+	result, err := c.svc.Collect(c.ctx, c.sandboxID(), c.execID())
+	if err != nil {
+		return err
+	}
+	return c.reply(resultForWire(req.Encoding, result), nil)
+}

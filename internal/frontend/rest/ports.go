@@ -12,8 +12,6 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/service/relay"
 )
 
-const switchToTCP = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n"
-
 func connectPort(c *call) error {
 	header := c.r.Header
 	if !httpguts.HeaderValuesContainsToken(header["Connection"], "upgrade") || !httpguts.HeaderValuesContainsToken(header["Upgrade"], "tcp") ||
@@ -33,7 +31,7 @@ func connectPort(c *call) error {
 	// The caller need not have waited for the reply. So little always fits the stream's window.
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
 	_, _ = inner.Write(early) // the relay finds out if either side has gone
-	_, _ = outer.Write([]byte(switchToTCP))
+	_ = relay.AcceptUpgrade(outer, "tcp")
 	relay.Join(c.ctx, outer, inner)
 	return nil
 }

@@ -62,8 +62,9 @@ func proxy(c *call) (failure error) {
 		},
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL, r.Out.Host = target, ""
-			r.Out.Header.Del("Authorization")
-			r.Out.Header.Del("Cookie")
+			for _, name := range [...]string{"Authorization", "Signature", "Signature-Input", "Cookie", api.OwnerHeader} {
+				r.Out.Header.Del(name)
+			}
 		},
 		ModifyResponse: func(reply *http.Response) error {
 			confine(reply.Header, target, "/v1/sandboxes/"+c.sandboxID()+"/proxy/"+strconv.Itoa(port))

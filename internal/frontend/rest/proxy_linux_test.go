@@ -2,6 +2,8 @@ package rest_test
 
 import (
 	"bufio"
+	"crypto/ed25519"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net"
@@ -86,6 +88,16 @@ func TestReachingAServer(t *testing.T) {
 				!strings.Contains(got.body, "Content-Encoding: br") || strings.Contains(got.body, key) {
 				t.Errorf("%s arrived as %.400q", target, got.body)
 			}
+		}
+	})
+	t.Run("a signature stays outside", func(t *testing.T) {
+		private, id := api.SigningKey(key)
+		// A second ahead, as one from the second of the server's start is refused.
+		parameters := fmt.Sprintf(`("@method" "@path" "@query");created=%d;keyid=%q;nonce="n"`, time.Now().Unix()+1, id)
+		signature := ed25519.Sign(private, fmt.Appendf(nil, "\"@method\": GET\n\"@path\": %s/\n\"@query\": ?\n\"@signature-params\": %s", proxy, parameters))
+		got := (server{s.Server, t}).call("GET "+proxy+"/", "", "Signature-Input", "a="+parameters, "Signature", "a=:"+base64.StdEncoding.EncodeToString(signature)+":")
+		if !strings.HasPrefix(got.body, "GET / HTTP/1.1") || strings.Contains(got.body, "Signature") {
+			t.Errorf("it arrived as %q", got.body)
 		}
 	})
 	t.Run("replies are marked and confined", func(t *testing.T) {

@@ -6,10 +6,9 @@
 package rest
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"path"
 	"runtime/debug"
 	"slices"
@@ -17,6 +16,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/security/access"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
@@ -28,18 +28,22 @@ const (
 
 // Options configures the API.
 type Options struct {
-	// Key is the bearer key. It is required.
-	Key string
+	// Key is the one admin key, unless Access has the keys. One of the two is required.
+	Key    string
+	Access *access.Directory
+	// Sources, if any, are the only addresses that are answered.
+	Sources           []netip.Prefix
+	RequireSignatures bool
 	// Logger hears of panics and internal errors. Nil discards them.
 	Logger *slog.Logger
 }
 
 type handler struct {
-	svc    service.Service
-	keySum [sha256.Size]byte
-	log    *slog.Logger
-	mux    *http.ServeMux
-	proxy  []route
+	svc   service.Service
+	opts  Options
+	log   *slog.Logger
+	mux   *http.ServeMux
+	proxy []route
 }
 
 // New returns the API for svc. It panics if the key is empty, rather than serve without one.
@@ -47,15 +51,18 @@ type handler struct {
 // If a request's context is cancelled with an *api.Error as the cause, that is the error reported.
 // So a server that is stopping takes the blame for the calls that it cuts short.
 func New(svc service.Service, opts Options) http.Handler {
-	if opts.Key == "" {
+	if opts.Access == nil && opts.Key == "" {
 		panic("rest: the API key is empty")
+	} else if opts.Access == nil {
+		opts.Access = access.New(opts.Key)
 	}
-	h := &handler{svc: svc, keySum: sha256.Sum256([]byte(opts.Key)), log: opts.Logger, mux: http.NewServeMux()}
+	h := &handler{svc: svc, opts: opts, log: opts.Logger, mux: http.NewServeMux()}
 	if h.log == nil {
 		h.log = slog.New(slog.DiscardHandler)
 	}
 	byPath := map[string][]route{"/": nil}
 	for _, rt := range routes() {
+		rt.scope = scopeOf(rt.name)
 		byPath[rt.path] = append(byPath[rt.path], rt)
 	}
 	h.proxy = byPath[proxyPattern]
@@ -110,13 +117,16 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request, candidates []rou
 }
 
 func (h *handler) dispatch(c *call, candidates []route) error {
+	if err := h.checkSource(c.r); err != nil {
+		return err
+	}
 	method := c.r.Method
 	if method == http.MethodHead {
 		method = http.MethodGet
 	}
 	i := slices.IndexFunc(candidates, func(rt route) bool { return rt.method == method || rt.opaque })
 	if i < 0 || !candidates[i].public {
-		if err := h.authorize(c.r); err != nil {
+		if err := c.authenticate(); err != nil {
 			c.w.Header().Set("WWW-Authenticate", "Bearer")
 			return err
 		}
@@ -126,7 +136,7 @@ func (h *handler) dispatch(c *call, candidates []route) error {
 	}
 	rt := &candidates[i]
 	if rt.opaque {
-		return rt.handle(c)
+		return c.handleAs(rt)
 	}
 	if coding := c.r.Header.Get("Content-Encoding"); coding != "" && coding != "identity" {
 		return invalid("Content-Encoding %s is not supported: send the body as it is", quote(coding))
@@ -143,20 +153,7 @@ func (h *handler) dispatch(c *call, candidates []route) error {
 		}
 	}
 	c.status = rt.status
-	return rt.handle(c)
-}
-
-func (h *handler) authorize(r *http.Request) error {
-	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return api.Errorf(api.CodeUnauthorized, "send the API key as the header Authorization: Bearer KEY")
-	}
-	// Comparing digests hides the key's length too.
-	sum := sha256.Sum256([]byte(strings.TrimSpace(key)))
-	if subtle.ConstantTimeCompare(sum[:], h.keySum[:]) != 1 {
-		return api.Errorf(api.CodeUnauthorized, "the API key is wrong")
-	}
-	return nil
+	return c.handleAs(rt)
 }
 
 func refuseRoute(c *call, candidates []route) error {

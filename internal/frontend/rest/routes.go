@@ -3,6 +3,7 @@ package rest
 import (
 	"net/http"
 	"reflect"
+	"slices"
 
 	"github.com/sandlot-rl/sandlot/api"
 )
@@ -21,8 +22,9 @@ const proxyPattern = "/v1/sandboxes/{id}/proxy/{port}/{path}"
 type route struct {
 	method, path  string
 	name, summary string
-	public        bool // needs no key
-	opaque        bool // takes any method, query and headers, and passes them on
+	public        bool      // needs no key
+	opaque        bool      // takes any method, query and headers, and passes them on
+	scope         api.Scope // set by New
 	query         []parameter
 	request       content
 	status        int
@@ -46,16 +48,23 @@ type content struct {
 func jsonOf[T any]() content  { return content{mediaJSON, reflect.TypeFor[T]()} }
 func linesOf[T any]() content { return content{mediaLines, reflect.TypeFor[T]()} }
 
+var (
+	limitParameter  = parameter{name: "limit", kind: "integer", doc: "The page size."}
+	cursorParameter = parameter{name: "cursor", doc: "The next field of the page before."}
+)
+
 func routes() []route {
+	return slices.Concat(sandboxRoutes(), buildRoutes(), snapshotRoutes(), layerRoutes(), securityRoutes(), adminRoutes(), scanRoutes(), taskRoutes())
+}
+
+func sandboxRoutes() []route {
 	const sandbox = "/v1/sandboxes/{id}"
 	var (
 		pathParameter = parameter{name: "path", required: true, doc: "A path in the sandbox; a relative one starts from its working directory."}
 		nameParameter = parameter{name: "name", required: true, doc: "The image's name."}
 
-		jobParameter    = parameter{name: "job", doc: "Selects the sandboxes of this job."}
-		labelParameter  = parameter{name: "label", repeated: true, doc: "KEY=VALUE. Selects the sandboxes that have every label given."}
-		limitParameter  = parameter{name: "limit", kind: "integer", doc: "The page size."}
-		cursorParameter = parameter{name: "cursor", doc: "The next field of the page before."}
+		jobParameter   = parameter{name: "job", doc: "Selects the sandboxes of this job."}
+		labelParameter = parameter{name: "label", repeated: true, doc: "KEY=VALUE. Selects the sandboxes that have every label given."}
 	)
 	return []route{
 		{
@@ -114,7 +123,7 @@ func routes() []route {
 		},
 		{
 			method: http.MethodGet, path: sandbox + "/events", name: "listEvents", summary: "Get a sandbox's trajectory, also after it is gone",
-			query:  []parameter{limitParameter, cursorParameter},
+			query:  []parameter{limitParameter, cursorParameter, {name: "wait_seconds", kind: "integer", doc: "How long to wait for an event after the cursor, which may be any event's seq."}},
 			status: http.StatusOK, reply: jsonOf[api.EventList](), handle: listEvents,
 		},
 		{
@@ -235,6 +244,14 @@ func routes() []route {
 		{
 			method: http.MethodPost, path: "/v1/images/pull", name: "pullImage", summary: "Pull an image and stream its progress",
 			request: jsonOf[api.PullRequest](), status: http.StatusOK, reply: linesOf[api.PullEvent](), handle: pullImage,
+		},
+		{
+			method: http.MethodPost, path: "/v1/images/convert", name: "convertImage", summary: "Make an image in a registry load lazily, and stream the progress",
+			request: jsonOf[api.ConvertRequest](), status: http.StatusOK, reply: linesOf[api.ConvertEvent](), handle: convertImage,
+		},
+		{
+			method: http.MethodPost, path: "/v1/blobs/read", name: "readBlob", summary: "Read a part of a layer's blob, as a peer does",
+			request: jsonOf[api.BlobRequest](), status: http.StatusOK, reply: content{media: mediaBytes}, handle: readBlob,
 		},
 	}
 }

@@ -73,7 +73,11 @@ func listEvents(c *call) error {
 	if err != nil {
 		return err
 	}
-	page, err := c.svc.Events(c.ctx, c.sandboxID(), api.EventsRequest{Limit: limit, Cursor: c.query.Get("cursor")})
+	wait, err := queryValue(c, "wait_seconds", "a whole number", strconv.Atoi)
+	if err != nil {
+		return err
+	}
+	page, err := c.svc.Events(c.ctx, c.sandboxID(), api.EventsRequest{Limit: limit, WaitSeconds: wait, Cursor: c.query.Get("cursor")})
 	if err == nil {
 		page.Events = notNull(page.Events)
 	}

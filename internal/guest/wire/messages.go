@@ -36,6 +36,11 @@ const (
 	opResize
 	opCloseShell
 	opConnect
+	opSuspend
+	opBranch
+	opSecrets
+	opChannel
+	opCensus
 )
 
 var newRequest = [...]func() Request{
@@ -57,6 +62,11 @@ var newRequest = [...]func() Request{
 	opResize:       func() Request { return new(Resize) },
 	opCloseShell:   func() Request { return new(CloseShell) },
 	opConnect:      func() Request { return new(Connect) },
+	opSuspend:      func() Request { return new(Suspend) },
+	opBranch:       func() Request { return new(Branch) },
+	opSecrets:      func() Request { return new(Secrets) },
+	opChannel:      func() Request { return new(Channel) },
+	opCensus:       func() Request { return new(Census) },
 }
 
 func encodeRequest(req Request) []byte {
@@ -79,7 +89,14 @@ type Start struct {
 	User, Cwd   string
 	CPUs        int64 // how many a command sees
 	MemoryBytes int64
-	Deadline    int64 // Unix nanoseconds
+	Deadline    int64    // Unix nanoseconds
+	Secrets     []string // over Env
+	// Inherited says that User and Cwd once worked in this root, which a workload has had since.
+	Inherited bool
+	// Shell, unless empty, is the one for shell text.
+	Shell string
+	// Filters are seccomp programs for each command, which then has no-new-privileges.
+	Filters []string
 }
 
 func (*Start) op() op { return opStart }
@@ -90,9 +107,13 @@ func (m *Start) fields(c *codec) {
 	c.int(&m.CPUs)
 	c.int(&m.MemoryBytes)
 	c.int(&m.Deadline)
+	c.strings(&m.Secrets)
+	c.bool(&m.Inherited)
+	c.string(&m.Shell)
+	c.strings(&m.Filters)
 }
 
-// SetDeadline moves the time at which the guest ends the sandbox by itself.
+// SetDeadline moves the time at which the guest ends the sandbox by itself. Zero is never.
 type SetDeadline struct{ Deadline int64 }
 
 func (*SetDeadline) op() op            { return opSetDeadline }
@@ -137,6 +158,12 @@ func (*Connect) op() op            { return opConnect }
 func (m *Connect) fields(c *codec) { c.int(&m.Port) }
 
 // failure is an api.Error on the wire.
+// Census asks for the number of the workload's threads, where no cgroup holds just those. It is also the reply.
+type Census struct{ Threads int64 }
+
+func (*Census) op() op            { return opCensus }
+func (m *Census) fields(c *codec) { c.int(&m.Threads) }
+
 type failure struct {
 	code, detail string
 	workload     bool // the workload caused what is usually the client's fault

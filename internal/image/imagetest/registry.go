@@ -31,8 +31,11 @@ type Interceptor func(w http.ResponseWriter, r *http.Request, next http.Handler)
 // StartRegistry runs a registry in this process until the test ends.
 func StartRegistry(t testing.TB) *Registry {
 	t.Helper()
+	return serve(t, registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+}
+
+func serve(t testing.TB, backend http.Handler) *Registry {
 	r := &Registry{}
-	backend := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		r.mu.Lock()
 		intercept := r.intercept

@@ -40,6 +40,9 @@ func (w *writer) create(parent *directory, name string, size int64, makeEntry fu
 }
 
 func (w *writer) remove(parent *directory, name string) error {
+	if w.hollow {
+		return ErrTangled
+	}
 	dirFD, err := w.enter(parent)
 	if err != nil {
 		return err
@@ -209,9 +212,9 @@ func (w *writer) addFile(parent *directory, name string, attrs attributes, body 
 
 func (w *writer) writeContent(fd int, body content) error {
 	write := w.writeAt
-	if body.sparse {
+	if body.sparse || w.hollow {
 		write = w.writeAroundHoles
-		if err := unix.Ftruncate(fd, body.size); err != nil {
+		if err := unix.Ftruncate(fd, body.size); err != nil || w.hollow {
 			return os.NewSyscallError("truncate", err)
 		}
 	}

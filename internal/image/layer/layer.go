@@ -48,6 +48,8 @@ type Facts struct {
 	ImpliedDirs []Path `json:"implied_dirs,omitempty"`
 	// LowerLinks are hard links to files that the tar does not hold.
 	LowerLinks []Link `json:"lower_links,omitempty"`
+	// IndexDigest is that of a lazy layer's index.
+	IndexDigest string `json:"index_digest,omitempty"`
 }
 
 // Link is a hard link.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/image/seekable"
 )
 
 // Unpack writes the uncompressed tar r into dir, which must be empty and used by nothing else.
@@ -53,7 +54,7 @@ func (w *writer) unpackEntry(header *tar.Header, body io.Reader) error {
 		return err
 	}
 	const gnuVolumeLabel = 'V'
-	if header.Typeflag == tar.TypeXGlobalHeader || header.Typeflag == gnuVolumeLabel {
+	if header.Typeflag == tar.TypeXGlobalHeader || header.Typeflag == gnuVolumeLabel || seekable.IsBookkeeping(header.Name) {
 		return nil
 	}
 	entryPath, err := cleanPath(header.Name)

@@ -30,6 +30,7 @@ type writer struct {
 	rootFD  int
 	root    *directory
 	buffer  []byte
+	hollow  bool // files get no contents
 
 	// Tars list a directory's entries together, so one open directory saves most lookups.
 	current   *directory
@@ -152,6 +153,8 @@ func (w *writer) resolve(dirPath string, create bool) (*directory, error) {
 		switch {
 		case err != nil:
 			return nil, err
+		case kind == unix.S_IFLNK && w.hollow:
+			return nil, ErrTangled
 		case kind == unix.S_IFLNK:
 			if hops++; hops > maxSymlinkHops {
 				return nil, invalid("its path runs into a loop of symbolic links")

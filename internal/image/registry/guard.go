@@ -31,13 +31,31 @@ func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(request.Context())
 	watchdog := time.AfterFunc(g.stallTimeout, func() { cancel(fmt.Errorf("%w for %v", errStalled, g.stallTimeout)) })
 	defer watchdog.Stop()
-	response, err := g.next.RoundTrip(request.WithContext(ctx))
+	if request = request.WithContext(ctx); request.Body != nil {
+		request.Body = sentBody{request.Body, watchdog, g.stallTimeout + time.Duration(request.ContentLength/storedBytesEachSecond)*time.Second}
+	}
+	response, err := g.next.RoundTrip(request)
 	if err != nil {
 		cancel(nil)
 		return nil, err
 	}
 	response.Body = &watchedBody{response.Body, watchdog, g.stallTimeout, cancel}
 	return response, nil
+}
+
+// storedBytesEachSecond is how slowly a registry may check and store an upload before it answers.
+const storedBytesEachSecond = 10 << 20
+
+// sentBody counts an upload's progress as a sign of life.
+type sentBody struct {
+	io.ReadCloser
+	watchdog *time.Timer
+	timeout  time.Duration
+}
+
+func (b sentBody) Read(p []byte) (int, error) {
+	b.watchdog.Reset(b.timeout)
+	return b.ReadCloser.Read(p)
 }
 
 // watchedBody counts only the time spent in Read, so a slow disk is not taken for a slow registry.

@@ -1,4 +1,4 @@
-// Package registry reads manifests and blobs from OCI registries, riding out their passing faults.
+// Package registry reads and writes manifests and blobs in OCI registries, riding out their passing faults.
 package registry
 
 import (
@@ -65,14 +65,24 @@ func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
 // Repository is an authenticated session with one repository.
 type Repository struct {
+	// SignedIn is false if there were no credentials to send.
+	SignedIn bool
+
 	client *Client
 	name   name.Repository
 	http   *http.Client
 	slots  chan struct{}
 }
 
-// Open signs in to a repository with the credentials that Docker would use.
-func (c *Client) Open(ctx context.Context, repo name.Repository) (*Repository, error) {
+// Open signs in to a repository with the credentials that Docker would use, unless it is to be anonymous.
+func (c *Client) Open(ctx context.Context, repo name.Repository, anonymous bool) (*Repository, error) {
+	if anonymous {
+		return c.open(ctx, repo, authn.NewMultiKeychain(), transport.PullScope)
+	}
+	return c.open(ctx, repo, authn.DefaultKeychain, transport.PullScope)
+}
+
+func (c *Client) open(ctx context.Context, repo name.Repository, keys authn.Keychain, scope string) (*Repository, error) {
 	host := repo.RegistryStr()
 	local := isLoopback(host)
 	if local {
@@ -82,15 +92,15 @@ func (c *Client) Open(ctx context.Context, repo name.Repository) (*Repository, e
 		}
 		repo.Registry = registry
 	}
-	credentials, err := authn.Resolve(ctx, authn.DefaultKeychain, repo)
+	credentials, err := authn.Resolve(ctx, keys, repo)
 	if err != nil {
 		return nil, api.Errorf(api.CodeRegistryDenied, "find the credentials for %s: %w", host, err)
 	}
 	slots, _ := c.slots.LoadOrStore(host, make(chan struct{}, blobsPerRegistry))
-	r := &Repository{client: c, name: repo, slots: slots.(chan struct{})}
+	r := &Repository{SignedIn: credentials != authn.Anonymous, client: c, name: repo, slots: slots.(chan struct{})}
 	guarded := transport.NewUserAgent(&guard{next: c.transport, local: local, stallTimeout: c.StallTimeout}, "sandlot")
 	for retry := (retrier{repo: r, firstContact: true}); ; {
-		session, err := transport.NewWithContext(ctx, repo.Registry, credentials, guarded, []string{repo.Scope(transport.PullScope)})
+		session, err := transport.NewWithContext(ctx, repo.Registry, credentials, guarded, []string{repo.Scope(scope)})
 		if err == nil {
 			r.http = &http.Client{Transport: session}
 			return r, nil
@@ -102,14 +112,22 @@ func (c *Client) Open(ctx context.Context, repo name.Repository) (*Repository, e
 }
 
 // Manifest returns the manifest or index with that tag or digest. The caller checks the digest.
-func (r *Repository) Manifest(ctx context.Context, identifier string) ([]byte, error) {
+func (r *Repository) Manifest(ctx context.Context, identifier string) (document []byte, err error) {
+	err = r.retrying(ctx, func() error {
+		document, err = r.readManifest(ctx, identifier)
+		return err
+	})
+	return document, err
+}
+
+func (r *Repository) retrying(ctx context.Context, try func() error) error {
 	for retry := (retrier{repo: r}); ; {
-		document, err := r.readManifest(ctx, identifier)
+		err := try()
 		if err == nil {
-			return document, nil
+			return nil
 		}
 		if err := retry.after(ctx, err); err != nil {
-			return nil, err
+			return err
 		}
 	}
 }
@@ -127,10 +145,13 @@ func (r *Repository) readManifest(ctx context.Context, identifier string) ([]byt
 	return document, err
 }
 
+// address is always HTTPS: the session lowers the scheme where its handshake found plain HTTP.
+func (r *Repository) address(resource string) string {
+	return fmt.Sprintf("https://%s/v2/%s/%s", r.name.RegistryStr(), r.name.RepositoryStr(), resource)
+}
+
 func (r *Repository) get(ctx context.Context, resource string, header http.Header) (*http.Response, error) {
-	// The session lowers the scheme where its handshake found plain HTTP.
-	url := fmt.Sprintf("https://%s/v2/%s/%s", r.name.RegistryStr(), r.name.RepositoryStr(), resource)
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.address(resource), nil)
 	if err != nil {
 		return nil, api.Errorf(api.CodeInvalidRequest, "%w", err)
 	}

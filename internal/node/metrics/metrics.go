@@ -32,7 +32,7 @@ var (
 // Metrics is one node's series. It is safe for concurrent use.
 // Names of operations and stages become labels, so they must be constants of the program.
 type Metrics struct {
-	operations, outcomes             *prometheus.CounterVec
+	operations, outcomes, grades     *prometheus.CounterVec
 	durations, stages                *prometheus.HistogramVec
 	tails                            *prometheus.SummaryVec
 	leftovers, replays, pullFailures prometheus.Counter
@@ -51,6 +51,7 @@ func New(nodeID string, snapshot func() Snapshot) *Metrics {
 	m := &Metrics{
 		operations: prometheus.NewCounterVec(counter("operations_total", "Operations by result."), []string{"operation", "code", "blame"}),
 		outcomes:   prometheus.NewCounterVec(counter("exec_outcomes_total", "Commands by how they ended."), []string{"outcome", "blame"}),
+		grades:     prometheus.NewCounterVec(counter("grades_total", "Gradings by whether they gave a reward, or why not."), []string{"code", "blame"}),
 		durations:  histogram("operation_duration_seconds", "Time that operations took, failed ones included.", "operation"),
 		stages:     histogram("stage_duration_seconds", "Time that each stage of an operation took.", "operation", "stage"),
 		tails: prometheus.NewSummaryVec(prometheus.SummaryOpts{
@@ -64,7 +65,7 @@ func New(nodeID string, snapshot func() Snapshot) *Metrics {
 	m.registry = sync.OnceValue(func() *prometheus.Registry {
 		m.startAtZero()
 		registry := prometheus.NewRegistry()
-		registry.MustRegister(m.operations, m.outcomes, m.durations, m.stages, m.tails, m.leftovers, m.replays, m.pullFailures,
+		registry.MustRegister(m.operations, m.outcomes, m.grades, m.durations, m.stages, m.tails, m.leftovers, m.replays, m.pullFailures,
 			scraper{nodeID, snapshot})
 		prometheus.WrapRegistererWithPrefix(prefix, registry).MustRegister(
 			collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -91,6 +92,8 @@ func (m *Metrics) startAtZero() {
 	} {
 		m.operations.WithLabelValues(known.operation, string(known.code), platform)
 	}
+	m.grades.WithLabelValues(codeOK, noBlame)
+	m.grades.WithLabelValues(string(api.CodeSandboxLost), platform)
 	m.outcomes.WithLabelValues(string(api.OutcomeExited), noBlame)
 	for _, outcome := range []api.Outcome{api.OutcomeTimedOut, api.OutcomeOutOfMemory} {
 		m.outcomes.WithLabelValues(string(outcome), string(api.BlameWorkload))
@@ -149,6 +152,12 @@ func (m *Metrics) Outcome(outcome api.Outcome, blame api.Blame) {
 		outcome = "unknown"
 	}
 	m.outcomes.WithLabelValues(string(outcome), cmp.Or(blameLabel(blame), noBlame)).Inc()
+}
+
+// Graded counts a grading. Cause is nil if that gave a reward.
+func (m *Metrics) Graded(cause error) {
+	code, blame := classify(cause)
+	m.grades.WithLabelValues(code, blame).Inc()
 }
 
 // Leftovers counts what a sweep has found.

@@ -12,6 +12,7 @@ import (
 type Snapshot struct {
 	Sandboxes, Lost, Reclaiming, Jobs, Queued, QueuedCommands, PoolSize, PoolReady int
 	MemoryCapacityBytes, MemoryUsedBytes, TrajectoryBytes, TrajectoryDropped       int64
+	Paused, Hibernated, Snapshots                                                  int
 	// DataDir is on the filesystem whose size and free space are reported.
 	DataDir string
 	Usage   []SandboxUsage
@@ -36,6 +37,9 @@ func (c scraper) Collect(ch chan<- prometheus.Metric) {
 	s, out := c.snapshot(), sink(ch)
 	out.family("node_info", "Always 1; names the node.", "node")(1, c.nodeID)
 	out.family("sandboxes", "Sandboxes on the node.")(float64(s.Sandboxes))
+	out.family("sandboxes_paused", "Those of them that are frozen.")(float64(s.Paused))
+	out.family("sandboxes_hibernated", "Those of them that are on disk.")(float64(s.Hibernated))
+	out.family("snapshots", "Snapshots on the node.")(float64(s.Snapshots))
 	out.family("sandboxes_lost", "Lost sandboxes whose records remain.")(float64(s.Lost))
 	out.family("sandboxes_reclaiming", "Deleted sandboxes whose resources are not yet gone.")(float64(s.Reclaiming))
 	out.family("jobs", "Jobs on the node.")(float64(s.Jobs))

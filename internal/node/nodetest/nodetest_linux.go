@@ -4,6 +4,7 @@ package nodetest
 import (
 	"context"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -15,19 +16,22 @@ import (
 
 // Config returns the settings of a node that keeps to a temporary folder, and that pulls from an
 // empty registry on loopback. Whatever sandboxes it leaves are destroyed when the test ends.
-func Config(t testing.TB) node.Config {
+func Config(t testing.TB, changes ...func(*node.Config)) node.Config {
 	t.Helper()
-	return ConfigIn(t, t.TempDir())
+	return ConfigIn(t, t.TempDir(), changes...)
 }
 
 // ConfigIn is Config with the folder given.
-func ConfigIn(t testing.TB, dir string) node.Config {
+func ConfigIn(t testing.TB, dir string, changes ...func(*node.Config)) node.Config {
 	t.Helper()
 	testenv.Root(t)
 	cfg := node.Config{
 		DataDir: filepath.Join(dir, "data"), RunDir: filepath.Join(dir, "run"), GuestPath: testenv.Binary(t, "sandlot-guest"),
-		PoolSize: 2, Headroom: node.DefaultHeadroom, DefaultRegistry: imagetest.StartRegistry(t).Host,
+		CRIUPath: os.Getenv("SANDLOT_TEST_CRIU"), PoolSize: 2, Headroom: node.DefaultHeadroom, DefaultRegistry: imagetest.StartRegistry(t).Host,
 		Logger: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
+	}
+	for _, change := range changes {
+		change(&cfg)
 	}
 	t.Cleanup(func() { destroyAll(t, cfg) })
 	return cfg
@@ -36,11 +40,7 @@ func ConfigIn(t testing.TB, dir string) node.Config {
 // Open starts a node on a new data directory.
 func Open(t testing.TB, changes ...func(*node.Config)) *node.Node {
 	t.Helper()
-	cfg := Config(t)
-	for _, change := range changes {
-		change(&cfg)
-	}
-	return Start(t, cfg)
+	return Start(t, Config(t, changes...))
 }
 
 // Start starts a node with settings from Config, and closes it when the test ends.

@@ -123,7 +123,7 @@ func TestFailedWritesAreCountedAndLeaveAGap(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	const position = 1000
-	frame, _ := newFrame("a", created)
+	frame, _ := newFrame("a", created, nil)
 	(&record{id: "a", position: position, size: int64(len(frame)), before: chain{seq: 2, last: 40}}).seal(frame)
 	f.Add(frame)
 	_, header := encodeHeader(position, []indexEntry{{1, 40}}, map[string]chain{"a": {first: 40}})
@@ -137,8 +137,8 @@ func FuzzParse(f *testing.F) {
 				t.Fatalf("%+v points forwards", r)
 			}
 		}
-		if e, err := parseEvent(asRecord, position); err == nil {
-			if _, err := parseEvent(asRecord, position+1); err == nil || e.Seq < 1 {
+		if e, err := parseEvent(asRecord, position, nil); err == nil {
+			if _, err := parseEvent(asRecord, position+1, nil); err == nil || e.Seq < 1 {
 				t.Fatalf("%+v has no seq, or is valid in another place", e)
 			}
 		}

@@ -3,6 +3,7 @@ package trajectory
 import (
 	"encoding/base64"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/sandlot-rl/sandlot/api"
@@ -40,7 +41,9 @@ func forWire(e api.Event) api.Event {
 		payloads = append(payloads, &e.Data.Content)
 	}
 	e.Encoding = ""
-	if slices.ContainsFunc(payloads, func(text *string) bool { return !utf8.ValidString(*text) }) {
+	// A small tar is mostly NULs, each of which takes six bytes in JSON.
+	isTar := e.Type == api.EventArchiveWritten && e.Data != nil && strings.Contains(e.Data.Content, "\x00")
+	if isTar || slices.ContainsFunc(payloads, func(text *string) bool { return !utf8.ValidString(*text) }) {
 		e.Encoding = api.EncodingBase64
 		for _, text := range payloads {
 			*text = base64.StdEncoding.EncodeToString([]byte(*text))

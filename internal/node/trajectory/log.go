@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/seal"
 )
 
 // What Options gets for a zero field.
@@ -36,7 +37,9 @@ type Options struct {
 	Retention time.Duration
 	// MaxSandboxBytes bounds one trajectory; it is at most half of MaxTotalBytes, which bounds the directory.
 	MaxSandboxBytes, MaxTotalBytes int64
-	Logger                         *slog.Logger
+	// Key, unless nil, encrypts new events.
+	Key    *seal.Key
+	Logger *slog.Logger
 }
 
 // Log holds every sandbox's trajectory. It is safe for concurrent use.
@@ -108,7 +111,7 @@ func (l *Log) Close() error {
 // bytes, and nothing that e points to is changed or kept. An event that cannot be written is counted
 // in Dropped. Once Append has returned, the event survives the death of this process.
 func (l *Log) Append(sandboxID string, e api.Event) {
-	frame, err := newFrame(sandboxID, e)
+	frame, err := newFrame(sandboxID, e, l.options.Key)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil {
@@ -143,7 +146,7 @@ func (l *Log) append(id string, kind api.EventType, frame []byte) error {
 			return nil
 		}
 		if c.bytes+int64(len(frame)) > l.options.MaxSandboxBytes {
-			if frame, err = newFrame(id, api.Event{Type: api.EventLimitReached}); err != nil {
+			if frame, err = newFrame(id, api.Event{Type: api.EventLimitReached}, l.options.Key); err != nil {
 				return err
 			}
 			c.full = true

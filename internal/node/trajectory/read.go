@@ -30,7 +30,7 @@ func (l *Log) Read(sandboxID string, req api.EventsRequest) (*api.EventList, err
 
 	l.mu.Lock()
 	c, live := l.live[sandboxID]
-	files, recent := reader{dir: l.options.Dir, segments: l.segments}, l.ended
+	files, recent := reader{dir: l.options.Dir, key: l.options.Key, segments: l.segments}, l.ended
 	l.mu.Unlock()
 	defer files.close()
 

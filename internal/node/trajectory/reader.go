@@ -9,12 +9,14 @@ import (
 	"sort"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/seal"
 )
 
 // reader reads by position with one descriptor. It needs no lock: records never change, and a
 // segment that is deleted meanwhile reads as gone.
 type reader struct {
 	dir      string
+	key      *seal.Key
 	segments []*segment
 	current  *segment
 	file     *os.File
@@ -81,7 +83,7 @@ func (r *reader) event(head record) (api.Event, error) {
 	if err != nil {
 		return api.Event{}, err
 	}
-	return parseEvent(data, head.position)
+	return parseEvent(data, head.position, r.key)
 }
 
 // findEnded returns the last record of an ended trajectory, looking in recent and then in each index, newest first.

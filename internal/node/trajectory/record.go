@@ -11,9 +11,11 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/seal"
 )
 
-// A record is these little-endian fields, then the sandbox's ID, then the event in JSON.
+// A record is these little-endian fields, then the sandbox's ID, then the event: in JSON, or sealed
+// after the byte sealedMark.
 const (
 	atChecksum = 0  // uint32 of all that follows, seeded with the position
 	atSize     = 4  // uint32, of the whole record
@@ -26,6 +28,8 @@ const (
 	chainBytes     = 5*8 + 1
 	maxIDBytes     = math.MaxUint8
 	maxRecordBytes = 128 << 20
+
+	sealedMark, sealPurpose = 's', "trajectory"
 
 	// anchorEvery is the stride by which a reader crosses a long trajectory.
 	anchorEvery = 256
@@ -69,7 +73,7 @@ type storedEvent struct {
 }
 
 // newFrame makes a record's bytes, which seal completes.
-func newFrame(id string, e api.Event) ([]byte, error) {
+func newFrame(id string, e api.Event, key *seal.Key) ([]byte, error) {
 	if id == "" || len(id) > maxIDBytes {
 		return nil, fmt.Errorf("a sandbox ID has from 1 to %d bytes, not %d", maxIDBytes, len(id))
 	}
@@ -79,6 +83,12 @@ func newFrame(id string, e api.Event) ([]byte, error) {
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(&storedEvent{Event: forWire(e)}); err != nil {
 		return nil, fmt.Errorf("encode a %s event: %w", e.Type, err)
+	}
+	if key != nil {
+		sealed := key.Seal(sealPurpose, frame.Bytes()[atID+len(id):])
+		frame.Truncate(atID + len(id))
+		frame.WriteByte(sealedMark)
+		frame.Write(sealed)
 	}
 	if frame.Len() > maxRecordBytes {
 		return nil, fmt.Errorf("a %s event of %d bytes is too large", e.Type, frame.Len())
@@ -129,13 +139,18 @@ func parseRecord(data []byte, position int64) (record, error) {
 	return r, nil
 }
 
-func parseEvent(data []byte, position int64) (api.Event, error) {
+func parseEvent(data []byte, position int64, key *seal.Key) (api.Event, error) {
 	r, err := parseRecord(data, position)
 	if err != nil {
 		return api.Event{}, err
 	}
+	if data = data[atID+len(r.id) : r.size]; data[0] == sealedMark {
+		if data, err = key.Open(sealPurpose, data[1:]); err != nil {
+			return api.Event{}, err
+		}
+	}
 	var e api.Event
-	if err := json.Unmarshal(data[atID+len(r.id):r.size], &e); err != nil {
+	if err := json.Unmarshal(data, &e); err != nil {
 		return api.Event{}, fmt.Errorf("%w: %w", errDamaged, err)
 	}
 	e.Seq, e.Time = r.before.seq, r.time.UTC()

@@ -19,10 +19,11 @@ import (
 func (b *Box) attach(spec Spec) error {
 	prepared := b.resources
 	b.resources = spec.Resources
-	a := &attachment{box: b}
+	a := &attachment{box: b, parents: map[string]int{}}
 	defer a.close()
 	if err := b.runStage("attach_limits",
 		step{"open the user namespace", a.openUserNamespace},
+		step{"clone the shell", func() error { return a.cloneShell(spec.Shell) }},
 		step{"adjust the limits", func() error { return b.group.SetLimits(prepared.Limits, spec.Limits) }},
 		step{"resize the disk", func() error {
 			if prepared.DiskBytes == spec.DiskBytes || b.diskID == nil {
@@ -39,14 +40,11 @@ func (b *Box) attach(spec Spec) error {
 	); err != nil {
 		return err
 	}
-	layers := append(slices.Clip(spec.Layers), b.rt.platformLayer())
-	if spec.WithCLI {
-		layers = append(layers, b.rt.cli.layer)
-	}
 	steps := []step{
 		{"stage the disk", a.stageDisk},
-		{"stage the layers", func() error { return a.stageLayers(layers) }},
-		{"mount the root", a.mountOverlay},
+		{"stage the layers", func() error { return a.stageStack(spec) }},
+		{"mount the root", func() error { return a.mountOverlay(spec.KeepLinks) }},
+		{"mount the data sets", func() error { return a.mountDatasets(spec.Datasets) }},
 		{"clear the stage", a.clearStage},
 		{"enter the sandbox's mounts", func() error { return unix.Setns(b.guest.fd, unix.CLONE_NEWNS) }},
 		{"size /dev/shm", func() error {
@@ -55,6 +53,7 @@ func (b *Box) attach(spec Spec) error {
 			}
 			return a.resizeShm(spec.ShmBytes)
 		}},
+		{"attach the shell", func() error { return a.attachShell(spec.Shell) }},
 		{"attach the root", a.attachRoot},
 	}
 	if len(spec.Volumes) > 0 || spec.WithCLI {
@@ -66,17 +65,22 @@ func (b *Box) attach(spec Spec) error {
 		}
 		steps = append(steps, step{"attach the volumes", a.attachHostMounts})
 	}
+	if spec.ReadOnlySystem {
+		steps = append(steps, step{"protect the system", func() error { return a.protectSystem(a.root, false) }})
+	}
 	return b.rt.mounters.run(func() error { return b.runStage("attach_root", steps...) })
 }
 
 // attachment builds a root on a mounter's stage. Linux before 6.15 takes overlay layers only from
 // mounts that are attached, but overlayfs keeps private copies, so the stage is cleared at once.
 type attachment struct {
-	box    *Box
-	files  []int
-	userNS int
-	layers []string // descriptor numbers, bottom first
-	root   int
+	box     *Box
+	files   []int
+	userNS  int
+	layers  []string       // descriptor numbers, bottom first
+	parents map[string]int // the staged directories of layers
+	root    int
+	shell   int
 
 	hostMounts []hostMount
 }
@@ -95,10 +99,25 @@ func (a *attachment) close() {
 	}
 }
 
+// mapped adds the sandbox's ID mapping to a private mount's flags. Under gVisor the host's kernel sees no ID of the workload's, and there is none.
+func (a *attachment) mapped(flags uint64) *unix.MountAttr {
+	if a.box.gvisor {
+		return &unix.MountAttr{Attr_set: flags, Propagation: unix.MS_PRIVATE}
+	}
+	return &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP | flags, Propagation: unix.MS_PRIVATE, Userns_fd: uint64(a.userNS)}
+}
+
+// owner is the host ID that the sandbox's root has on those mounts.
+func (a *attachment) owner() int {
+	if a.box.gvisor {
+		return 0
+	}
+	return a.box.ids.root()
+}
+
 // stage attaches a mount with the sandbox's ID mapping, so that the disk holds the image's own IDs.
 func (a *attachment) stage(mount, dir int, path string, flags uint64) error {
-	attr := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP | flags, Propagation: unix.MS_PRIVATE, Userns_fd: uint64(a.userNS)}
-	if err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH, attr); errors.Is(err, unix.EINVAL) {
+	if err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH, a.mapped(flags)); errors.Is(err, unix.EINVAL) {
 		return api.Errorf(api.CodeHostUnsupported, "its filesystem has no ID-mapped mounts, which ext4, XFS and btrfs have: %w", err)
 	} else if err != nil {
 		return err
@@ -115,38 +134,70 @@ func (a *attachment) stageDisk() error {
 	return a.stage(a.box.disk.Mount, unix.AT_FDCWD, a.box.rt.stageDir(), 0)
 }
 
-// stageLayers maps each directory of layers once. The mounts pile up on one spot: they need only be
-// attached, as the layers are reached by descriptor.
-func (a *attachment) stageLayers(dirs []string) error {
-	parents := map[string]int{}
-	for _, dir := range dirs {
-		parent, name := filepath.Split(dir)
-		if parent == "/" { // the host's /usr, which may be a mount of its own
-			parent, name = dir, "."
+func (a *attachment) stageStack(spec Spec) error {
+	for _, dir := range append(slices.Clip(spec.Layers), a.box.rt.PlatformLayer()) {
+		if _, err := a.stageLayer(SavedLayer{Dir: dir}); err != nil {
+			return err
 		}
-		mount, staged := parents[parent]
-		var err error
-		if !staged {
-			if mount, err = a.keep(unix.OpenTree(unix.AT_FDCWD, parent, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)); err == nil {
-				err = a.stage(mount, a.box.disk.Mount, "lower", unix.MOUNT_ATTR_RDONLY)
-			}
-			parents[parent] = mount
-		}
-		var layer int
-		if err == nil {
-			layer, err = a.keep(unix.Openat(mount, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0))
+	}
+	for i, saved := range spec.Saved {
+		layer, err := a.stageLayer(saved)
+		if err == nil && i == len(spec.Saved)-1 {
+			err = a.inheritRoot(layer)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", dir, err)
+			return err
 		}
-		a.layers = append(a.layers, strconv.Itoa(layer))
 	}
-	return nil
+	if !spec.WithCLI {
+		return nil
+	}
+	_, err := a.stageLayer(SavedLayer{Dir: a.box.rt.cli.layer})
+	return err
+}
+
+// stageLayer maps each directory of layers once. The mounts pile up on one spot: they need only be
+// attached, as the layers are reached by descriptor.
+func (a *attachment) stageLayer(l SavedLayer) (layer int, err error) {
+	parent, name := filepath.Split(l.Dir)
+	if parent == "/" { // the host's /usr, which may be a mount of its own
+		parent, name = l.Dir, "."
+	}
+	mount, staged := a.parents[parent]
+	switch {
+	case l.Mount != nil:
+		name, staged = l.Dir, false
+		mount, err = a.keep(l.Mount())
+	case !staged:
+		mount, err = a.keep(unix.OpenTree(unix.AT_FDCWD, parent, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC))
+		a.parents[parent] = mount
+	}
+	if err == nil && !staged {
+		err = a.stage(mount, a.box.disk.Mount, "lower", unix.MOUNT_ATTR_RDONLY)
+	}
+	if err == nil {
+		layer, err = a.keep(unix.Openat(mount, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0))
+	}
+	if err != nil {
+		return -1, fmt.Errorf("%s: %w", l.Dir, err)
+	}
+	a.layers = append(a.layers, strconv.Itoa(layer))
+	return layer, nil
+}
+
+// inheritRoot passes on a snapshot's owner and mode of /, which overlayfs takes from the writable layer.
+func (a *attachment) inheritRoot(layer int) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(layer, &st); err != nil {
+		return err
+	}
+	disk := a.box.disk.Mount
+	return errors.Join(unix.Fchownat(disk, "upper", int(st.Uid), int(st.Gid), 0), unix.Fchmodat(disk, "upper", st.Mode&0o7777, 0))
 }
 
 // mountOverlay names the layers by descriptor, which fits hundreds in one page of options and keeps
 // the host's paths out of the sandbox's mountinfo.
-func (a *attachment) mountOverlay() error {
+func (a *attachment) mountOverlay(keepLinks bool) error {
 	if err := unix.Chdir("/proc/thread-self/fd"); err != nil {
 		return err
 	}
@@ -154,11 +205,16 @@ func (a *attachment) mountOverlay() error {
 	disk := strconv.Itoa(a.box.disk.Mount)
 	// Volatile makes fsync free: the disk does not outlive the host's uptime anyway.
 	options := "lowerdir=" + strings.Join(a.layers, ":") + ",upperdir=" + disk + "/upper,workdir=" + disk + "/work" +
-		",redirect_dir=on,metacopy=off,index=off,xino=auto,volatile"
+		",redirect_dir=on,metacopy=off,xino=auto,volatile,index="
+	if keepLinks {
+		options += "on"
+	} else {
+		options += "off"
+	}
 	if len(options) >= unix.Getpagesize() {
 		return api.Errorf(api.CodeInvalidImage, "%d layers are more than one root can hold", len(a.layers)-1)
 	}
-	err := asHostID(a.box.ids.root(), func() error { return unix.Mount("overlay", disk+"/root", "overlay", unix.MS_NODEV, options) })
+	err := asHostID(a.owner(), func() error { return unix.Mount("overlay", disk+"/root", "overlay", unix.MS_NODEV, options) })
 	if err != nil {
 		return err
 	}

@@ -3,14 +3,14 @@ package native
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/durable"
+	"github.com/sandlot-rl/sandlot/internal/security/egress"
 	"github.com/sandlot-rl/sandlot/internal/spawn"
 )
 
@@ -158,53 +158,18 @@ func writePlatformLayer(path string) error {
 	files := map[string]string{
 		"/etc/hostname":    hostname + "\n",
 		"/etc/hosts":       "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t" + hostname + "\n",
-		"/etc/resolv.conf": "# This sandbox has no network.\n",
+		"/etc/resolv.conf": "nameserver " + egress.NameServer + "\n",
 	}
 	for name, text := range files {
 		w.file(name, text)
-		w.err = errors.Join(w.err, os.Chmod(w.root+name, 0o644), syncFile(w.root+name))
+		w.err = errors.Join(w.err, os.Chmod(w.root+name, 0o644), durable.Sync(w.root+name))
 	}
 	w.link("/etc/mtab", "/proc/mounts")
 	for _, dir := range dirs {
-		w.err = errors.Join(w.err, os.Chmod(w.root+dir, 0o755), syncFile(w.root+dir))
+		w.err = errors.Join(w.err, os.Chmod(w.root+dir, 0o755), durable.Sync(w.root+dir))
 	}
 	if w.err != nil {
 		return w.err
 	}
 	return os.Rename(w.root, path)
-}
-
-func syncFile(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
-}
-
-// sealGuest copies the guest's program into memory that nobody can change, so that no sandbox holds
-// a file of the host. As they cannot read it either, the kernel makes the guest untraceable.
-func sealGuest(path string) (int, error) {
-	program, err := os.Open(path)
-	if err != nil {
-		return -1, api.Errorf(api.CodeHostUnsupported, "the guest program must lie beside sandlot (`make build` puts it there): %w", err)
-	}
-	defer program.Close()
-	const flags = unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
-	fd, err := unix.MemfdCreate("sandlot-guest", flags|unix.MFD_EXEC)
-	if errors.Is(err, unix.EINVAL) { // before Linux 6.3
-		fd, err = unix.MemfdCreate("sandlot-guest", flags)
-	}
-	if err != nil {
-		return -1, fmt.Errorf("hold the guest program: %w", err)
-	}
-	memory := os.NewFile(uintptr(fd), "guest program")
-	defer memory.Close()
-	if _, err = io.Copy(memory, program); err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SEAL|unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_WRITE)
-	}
-	if err = errors.Join(err, memory.Chmod(0o111)); err != nil {
-		return -1, fmt.Errorf("seal the guest program: %w", err)
-	}
-	return unix.Open(procFD(fd), unix.O_PATH|unix.O_CLOEXEC, 0)
 }

@@ -15,7 +15,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/guest/wire"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/cgroup"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/seccomp"
@@ -49,12 +48,19 @@ func (b *Box) runStage(stage string, steps ...step) error {
 
 // newBlank makes all of a sandbox but its root, with those optional controllers.
 func (r *Runtime) newBlank(ctx context.Context, resources Resources, optional ...string) (*Box, error) {
+	return r.newBlankIn(ctx, ownNetwork, resources, optional)
+}
+
+// ownNetwork stands for the descriptor of a network namespace to join.
+const ownNetwork = -1
+
+func (r *Runtime) newBlankIn(ctx context.Context, network int, resources Resources, optional []string) (*Box, error) {
 	cpus, err := ParseCPUSet(resources.CPUSet)
 	if err != nil {
 		return nil, err
 	}
 	b := r.newBox(r.roots.current.PlanGroup(strings.ToLower(rand.Text()[:16]), optional))
-	b.resources, b.cpus = resources.size(), cpus
+	b.resources, b.cpus, b.sharesNetwork = resources.size(), cpus, network != ownNetwork
 	r.own(b)
 	var secret [8]byte
 	rand.Read(secret[:])
@@ -79,13 +85,14 @@ func (r *Runtime) newBlank(ctx context.Context, resources Resources, optional ..
 		step{"pin the cgroups", b.pin},
 	)
 	if err == nil {
-		err = b.runStage("blank_spawn", step{"start the guest", func() error { return b.startGuest(cgroupNS, cookie) }})
+		err = b.runStage("blank_spawn", step{"start the guest", func() error { return b.startGuest(cgroupNS, network, cookie) }})
 	}
 	if err == nil {
 		err = b.runStage("blank_disk", step{"make the disk", b.makeDisk}) // while the guest boots
 	}
 	if err == nil {
-		err = b.runStage("blank_connect", step{"connect to the guest", func() error { return b.connect(ctx, cookie) }})
+		err = b.runStage("blank_connect", step{"connect to the guest", func() error { return b.connect(ctx, cookie) }},
+			step{"check the isolation", b.checkIsolation})
 	}
 	if err != nil {
 		return nil, b.abandon(err)
@@ -93,12 +100,12 @@ func (r *Runtime) newBlank(ctx context.Context, resources Resources, optional ..
 	return b, nil
 }
 
-func (b *Box) startGuest(cgroupNS int, cookie uint64) error {
+func (b *Box) startGuest(cgroupNS, network int, cookie uint64) error {
 	filter, err := seccomp.Filter(cookie)
 	if err != nil {
 		return err
 	}
-	s := newSetup(b, cgroupNS, filter)
+	s := newSetup(b, cgroupNS, network, filter)
 	if b.rt.cfg.breakScript != nil {
 		b.rt.cfg.breakScript(&s.Script)
 	}
@@ -178,17 +185,15 @@ func (b *Box) connect(ctx context.Context, cookie uint64) error {
 	if err != nil {
 		return err
 	}
+	if b.gvisor {
+		if fd, err = sendChannel(fd); err != nil {
+			return err
+		}
+	}
 	if err := unix.SetNonblock(fd, true); err != nil {
 		unix.Close(fd)
 		return err
 	}
 	b.session = wire.Dial(os.NewFile(uintptr(fd), "control channel"))
-	var hello wire.Hello
-	if err := b.session.Call(ctx, &wire.Welcome{Hello: wire.Hello{Version: wire.Version}, Cookie: int64(cookie)}, &hello); err != nil {
-		return err
-	}
-	if hello.Version != wire.Version {
-		return api.Errorf(api.CodeHostUnsupported, "the guest speaks protocol %d and the node %d: install sandlot and sandlot-guest together", hello.Version, wire.Version)
-	}
-	return nil
+	return b.session.Greet(ctx, wire.Welcome{Cookie: int64(cookie), Suspended: b.Frozen()})
 }

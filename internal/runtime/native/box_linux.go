@@ -30,6 +30,9 @@ type Box struct {
 	// trafficBefore is what the loop device had counted when the box got it.
 	trafficBefore disk.Traffic
 	cpus          []int // nil unless pinned
+	// gvisor says that guest is runsc, with all of the sandbox below it and within its limits.
+	gvisor        bool
+	sharesNetwork bool
 
 	inUse      sync.RWMutex // held by Usage, and to set ending
 	ending     bool
@@ -37,6 +40,11 @@ type Box struct {
 	gone       bool
 	stuck      atomic.Bool  // the last Destroy failed
 	squeezedAt atomic.Int64 // Unix nanoseconds
+
+	networked atomic.Bool
+	frozen    atomic.Bool
+	swapping  sync.Mutex
+	maySwap   bool
 }
 
 func (r *Runtime) newBox(group *cgroup.Group) *Box {
@@ -57,6 +65,10 @@ type State struct {
 	MemoryBytes   int64        `json:"memory_bytes,omitempty"`
 	BestEffort    bool         `json:"best_effort,omitempty"`
 	CPUs          []int        `json:"pinned_cpus,omitempty"`
+	// Frozen is how the box is to be once adopted, whatever a crash has cut short.
+	Frozen  bool `json:"frozen,omitempty"`
+	Network bool `json:"network,omitempty"`
+	GVisor  bool `json:"gvisor,omitempty"`
 }
 
 // State returns what to store about the box.
@@ -64,6 +76,7 @@ func (b *Box) State() State {
 	return State{
 		Name: b.group.Name(), Root: b.group.Root(), IDRange: int(b.ids), Disk: b.diskID,
 		TrafficBefore: b.trafficBefore, MemoryBytes: b.resources.MemoryBytes, BestEffort: b.resources.BestEffort, CPUs: b.cpus,
+		Frozen: b.Frozen(), Network: b.HasNetwork(), GVisor: b.gvisor,
 	}
 }
 
@@ -78,10 +91,7 @@ func (b *Box) Destroy() error {
 	if b.gone {
 		return nil
 	}
-	b.inUse.Lock()
-	b.ending = true
-	b.inUse.Unlock()
-	b.rt.forget(b)
+	b.beginEnding()
 	park, removeCgroups := b.rt.shouldPark(b.group), b.group.Remove
 	if park {
 		removeCgroups = b.group.RemoveAllButReusable
@@ -126,12 +136,34 @@ func (b *Box) tearDown(removeCgroups func() error) error {
 	return nil
 }
 
+// Kill is the first part of Destroy: it returns once the box's processes have ended.
+func (b *Box) Kill() error {
+	b.destroying.Lock()
+	defer b.destroying.Unlock()
+	b.beginEnding()
+	ctx, cancel := context.WithTimeout(context.Background(), teardownLimit)
+	defer cancel()
+	return b.killGuest(ctx)
+}
+
+func (b *Box) beginEnding() {
+	b.inUse.Lock()
+	b.ending = true
+	b.inUse.Unlock()
+	b.rt.forget(b)
+}
+
 // killGuest ends every process: the kernel kills a PID namespace with its first process, and reports
 // that one's end only after all the others'.
 func (b *Box) killGuest(ctx context.Context) error {
 	if b.guest != nil {
 		if err := b.guest.kill(); err != nil {
 			return err
+		}
+		if b.Frozen() {
+			if err := b.Thaw(); err != nil {
+				return err
+			}
 		}
 		_ = b.group.LiftIOLimits() // like the next, it only hastens
 		// Dying takes CPU time too, of which a sandbox may have little.

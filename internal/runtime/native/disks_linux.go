@@ -103,7 +103,9 @@ func (b *Box) makeDisk() (err error) {
 		return b.makePlainDisk()
 	}
 	d := b.rt.spareDisks.take(b.resources.DiskBytes)
-	if d == nil {
+	if d == nil && b.rt.cfg.Encrypt {
+		d, err = disk.NewEncrypted(b.rt.disksDir(), b.resources.DiskBytes)
+	} else if d == nil {
 		d, err = disk.New(b.rt.disksDir(), b.resources.DiskBytes)
 	}
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
@@ -116,6 +118,22 @@ func (b *Box) makeDisk() (err error) {
 	b.rt.spareDisks.noteLoop(d.Loop)
 	b.trafficBefore, err = disk.TrafficOf(d.Loop)
 	return err
+}
+
+func (r *Runtime) checkEncryption() error {
+	if !r.cfg.Encrypt {
+		return nil
+	}
+	if r.waived(WaiveDiskQuota) {
+		return api.Errorf(api.CodeHostUnsupported, "encryption needs a loop device for each sandbox, and this node waives %s", WaiveDiskQuota)
+	}
+	d, err := disk.NewEncrypted(r.disksDir(), disk.MinSize)
+	if errors.Is(err, disk.ErrNoEncryption) {
+		return api.Errorf(api.CodeHostUnsupported, "%w", err)
+	} else if err != nil {
+		return nil // a full disk, say, which is for creates to report
+	}
+	return d.Close()
 }
 
 // plainDiskDir is the writable layer's place where the disk quota is waived.

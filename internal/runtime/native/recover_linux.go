@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -47,7 +46,7 @@ func (r *Runtime) Reclaimed() int { return r.reclaimed }
 
 // adopt returns no box and no error for a sandbox that is dead or does not answer.
 func (r *Runtime) adopt(ctx context.Context, state State) (*Box, error) {
-	if state.Root == nil || state.IDRange < 0 || state.IDRange >= rangeCount {
+	if state.Root == nil || state.IDRange < 0 && !state.GVisor || state.IDRange >= rangeCount {
 		return nil, fmt.Errorf("the record of box %q is damaged", state.Name)
 	}
 	b := r.newBox(state.Root.Group(state.Name))
@@ -57,6 +56,15 @@ func (r *Runtime) adopt(ctx context.Context, state State) (*Box, error) {
 	}
 	limited, cancel := context.WithTimeout(ctx, adoptLimit)
 	defer cancel()
+	// A frozen runsc could not answer. The node freezes it again.
+	if b.gvisor, b.maySwap = state.GVisor, state.Frozen; state.Frozen && !b.gvisor {
+		err = b.Freeze(limited)
+	} else {
+		err = b.Thaw()
+	}
+	if err != nil {
+		r.cfg.Logger.Warn("could not confirm whether a box is frozen", "box", state.Name, "error", err)
+	}
 	if err := b.connect(limited, 0); err != nil {
 		if b.session != nil {
 			b.session.Close()
@@ -66,6 +74,7 @@ func (r *Runtime) adopt(ctx context.Context, state State) (*Box, error) {
 		return nil, ctx.Err()
 	}
 	b.ids, b.diskID = idRange(state.IDRange), state.Disk
+	b.networked.Store(state.Network)
 	b.trafficBefore, b.cpus = state.TrafficBefore, state.CPUs
 	b.resources.MemoryBytes, b.resources.BestEffort = state.MemoryBytes, state.BestEffort
 	if err := b.group.RestoreMemoryLimit(state.MemoryBytes); err != nil {
@@ -74,7 +83,9 @@ func (r *Runtime) adopt(ctx context.Context, state State) (*Box, error) {
 	if b.diskID != nil {
 		r.spareDisks.noteLoop(b.diskID.Loop)
 	}
-	r.ids.adopt(b.ids)
+	if b.ids != noRange {
+		r.ids.adopt(b.ids)
+	}
 	r.own(b)
 	r.track(b)
 	return b, nil
@@ -88,7 +99,7 @@ func findGuest(group *cgroup.Group) (*process, error) {
 		return nil, err
 	}
 	for _, pid := range pids {
-		if len(pids) > 1 && !isFirstProcess(pid) {
+		if len(pids) > 1 && innerPID(pid) != 1 {
 			continue
 		}
 		p, err := openProcess(pid)
@@ -105,14 +116,4 @@ func findGuest(group *cgroup.Group) (*process, error) {
 		p.close()
 	}
 	return nil, nil
-}
-
-func isFirstProcess(pid int) bool {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	for line := range strings.Lines(string(status)) {
-		if strings.HasPrefix(line, "NSpid:") {
-			return strings.HasSuffix(line, "\t1\n")
-		}
-	}
-	return false
 }

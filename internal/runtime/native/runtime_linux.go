@@ -1,5 +1,5 @@
 // Package native makes sandboxes out of namespaces, overlayfs, cgroups and seccomp, with no helper
-// process beside the guest.
+// process beside the guest. The same root, disk and cgroups can hold gVisor instead.
 //
 // Nothing of a sandbox is mounted where the node can see it. Its root, disk and loop device are held
 // by its own mount namespace alone, so they go when its guest does, whatever has become of the node.
@@ -20,6 +20,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/cgroup"
+	"github.com/sandlot-rl/sandlot/internal/runtime/native/criu"
 	"github.com/sandlot-rl/sandlot/internal/spawn"
 )
 
@@ -33,7 +34,13 @@ type Config struct {
 	ClaimsDir string
 	GuestPath string
 	// CLIPath is the program that a Spec may ask for. Until one does, it need not exist.
-	CLIPath  string
+	CLIPath string
+	// CRIUPath is the program for Checkpoint and Restore. The default is criu on PATH.
+	CRIUPath string
+	// RunscPath is gVisor's program. The default is runsc on PATH.
+	RunscPath string
+	// Encrypt gives each disk a key of its own, which only the kernel holds.
+	Encrypt  bool
 	PoolSize int
 	// Usual is what blanks are prepared for until the first Create.
 	Usual   Resources
@@ -43,7 +50,7 @@ type Config struct {
 	MemoryCapBytes int64
 	// Observe, unless nil, is told how long each stage of a box's life took. Calls may overlap. The stages
 	// are blank_cgroups, blank_spawn, blank_disk, blank_connect, attach_limits, attach_volumes, attach_root,
-	// destroy_processes, and then side by side destroy_cgroups and destroy_disk.
+	// restore, destroy_processes, and then side by side destroy_cgroups and destroy_disk.
 	Observe func(stage string, took time.Duration)
 
 	// These let tests break a create: before a named step, and within the set-up script.
@@ -55,10 +62,29 @@ type Config struct {
 type Spec struct {
 	// Layers are the directories of its root, bottom first.
 	Layers []string
+	// Saved are the layers of a snapshot, bottom first. They lie over Layers and PlatformLayer.
+	Saved []SavedLayer
+	// KeepLinks has a write to a hard-linked file of a layer show under all of its names.
+	KeepLinks bool
 	// Volumes stay the caller's to close.
 	Volumes Volumes
 	WithCLI bool
+	Shell   Shell
+	// ReadOnlySystem covers the root's programs, libraries and /etc.
+	ReadOnlySystem bool
+	// GVisor puts gVisor's kernel between the workload and the host's.
+	GVisor bool
+	// Datasets has the directories, bottom first, of each data set among the Volumes.
+	Datasets map[string][]string
+	// Beside, unless nil, is a box whose network it shares in place of having one.
+	Beside *Box
 	Resources
+}
+
+// SavedLayer is a directory of the node, or of the new detached mount that Mount returns if that is not nil.
+type SavedLayer struct {
+	Dir   string
+	Mount func() (int, error) `json:"-"`
 }
 
 // Runtime makes and adopts boxes. It is safe for concurrent use.
@@ -72,6 +98,8 @@ type Runtime struct {
 	cli      *cliProgram
 	mounters *mounters
 	pool     *pool
+	criu     criu.Program
+	restored restoredPrograms
 
 	spareDisks   spareDisks
 	parked       parkedGroups
@@ -91,6 +119,7 @@ type Runtime struct {
 // Open starts a runtime on a host that RequireHost has passed. Call Recover next.
 func Open(cfg Config) (_ *Runtime, err error) {
 	r := &Runtime{cfg: cfg, guestFD: -1, baseNS: -1, crowdedAbove: crowdedAbove, boxes: map[*Box]struct{}{}, owned: map[string]*Box{}}
+	r.criu.Path, r.restored.byDigest = cfg.CRIUPath, map[string]int{}
 	r.cli = openCLI(cfg.CLIPath, filepath.Join(cfg.Dir, "cli"), filepath.Join(cfg.Dir, "platform", "cli"))
 	defer func() {
 		if err != nil {
@@ -105,13 +134,13 @@ func Open(cfg Config) (_ *Runtime, err error) {
 			return nil, err
 		}
 	}
-	if err := writePlatformLayer(r.platformLayer()); err != nil {
+	if err := errors.Join(writePlatformLayer(r.PlatformLayer()), r.checkEncryption()); err != nil {
 		return nil, err
 	}
 	if r.guestFD, err = sealGuest(cfg.GuestPath); err != nil {
 		return nil, err
 	}
-	if r.roots, err = openRoots(filepath.Join(cfg.Dir, "cgroups.json"), r.host, r.cgroupName(), r.controllers()); err != nil {
+	if r.roots, err = openRoots(filepath.Join(cfg.Dir, "cgroups.json"), r.host, r.cgroupName(), r.hierarchies()); err != nil {
 		return nil, api.Errorf(api.CodeHostUnsupported, "make the node's cgroups (see `sandlot doctor`): %w", err)
 	}
 	if r.ids, err = openIDRanges(cfg.ClaimsDir, r.roots.current.Dirs[cgroup.PIDs]); err != nil {
@@ -125,10 +154,12 @@ func Open(cfg Config) (_ *Runtime, err error) {
 	return r, nil
 }
 
-func (r *Runtime) cgroupName() string    { return "sandlot-" + r.cfg.Name }
-func (r *Runtime) stageDir() string      { return filepath.Join(r.cfg.Dir, "stage") }
-func (r *Runtime) disksDir() string      { return filepath.Join(r.cfg.Dir, "disks") }
-func (r *Runtime) platformLayer() string { return filepath.Join(r.cfg.Dir, "platform", "1") }
+func (r *Runtime) cgroupName() string { return "sandlot-" + r.cfg.Name }
+func (r *Runtime) stageDir() string   { return filepath.Join(r.cfg.Dir, "stage") }
+func (r *Runtime) disksDir() string   { return filepath.Join(r.cfg.Dir, "disks") }
+
+// PlatformLayer returns the directory that lies over every image.
+func (r *Runtime) PlatformLayer() string { return filepath.Join(r.cfg.Dir, "platform", "2") }
 
 func (r *Runtime) waived(name string) bool { return slices.Contains(r.cfg.Waivers, name) }
 
@@ -144,6 +175,14 @@ func (r *Runtime) controllers() []string {
 		controllers = append(controllers, cgroup.CPUAccount)
 	}
 	return controllers
+}
+
+// hierarchies adds to the controllers what a sandbox is not shown.
+func (r *Runtime) hierarchies() []string {
+	if !r.host.V2 && r.host.Has(cgroup.Freezer) {
+		return append(r.controllers(), cgroup.Freezer)
+	}
+	return r.controllers()
 }
 
 func (r *Runtime) observe(stage string, began time.Time) {
@@ -173,7 +212,16 @@ func (r *Runtime) Create(ctx context.Context, spec Spec) (*Box, error) {
 	if err := r.checkFreeSpace(); err != nil {
 		return nil, err
 	}
-	b, err := r.blankFor(ctx, spec.Resources)
+	if spec.GVisor {
+		return r.createInGVisor(ctx, spec)
+	}
+	blank := r.blankFor
+	if spec.Beside != nil {
+		blank = func(ctx context.Context, resources Resources) (*Box, error) {
+			return r.blankBeside(ctx, resources, spec.Beside)
+		}
+	}
+	b, err := blank(ctx, spec.Resources)
 	if err != nil {
 		return nil, err
 	}
@@ -244,6 +292,7 @@ func (r *Runtime) release() error {
 		r.mounters.close()
 	}
 	r.cli.close()
+	r.restored.close()
 	closeFD(&r.guestFD)
 	closeFD(&r.baseNS)
 	if r.ids != nil {

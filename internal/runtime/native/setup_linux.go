@@ -41,16 +41,18 @@ type view struct {
 	target string
 }
 
-func newSetup(b *Box, cgroupNS int, filter []unix.SockFilter) *setup {
+func newSetup(b *Box, cgroupNS, network int, filter []unix.SockFilter) *setup {
 	s := &setup{box: b, alive: 1}
 	s.DropFiles()
 	s.openGuestFiles()
 	s.openCgroupViews()
 	s.makeDev()
-	s.enterNamespaces(cgroupNS)
+	s.enterNamespaces(cgroupNS, network)
 
 	s.becomeSandboxRoot()
-	s.setUpNetwork()
+	if !b.sharesNetwork {
+		raiseLoopback(&s.Script)
+	}
 	s.mountDev()
 	s.mountProc()
 	s.mountSys()
@@ -129,7 +131,7 @@ func (s *setup) makeDev() {
 	}
 }
 
-func (s *setup) enterNamespaces(cgroupNS int) {
+func (s *setup) enterNamespaces(cgroupNS, network int) {
 	// Should the host run out of memory, a sandbox goes before the node.
 	s.WriteFile("/proc/self/oom_score_adj", "500")
 	clone := &spawn.CloneArgs{
@@ -143,6 +145,10 @@ func (s *setup) enterNamespaces(cgroupNS int) {
 	} else {
 		s.WriteFile(s.box.group.GuestDir()+"/tasks", "0")
 		clone.Flags |= unix.CLONE_NEWCGROUP
+	}
+	if s.box.sharesNetwork {
+		s.join(network, unix.CLONE_NEWNET)
+		clone.Flags &^= unix.CLONE_NEWNET
 	}
 	if len(s.box.cpus) > 0 { // the guest picks its commands' CPUs from its own
 		set := affinityOf(s.box.cpus)
@@ -185,29 +191,30 @@ func (s *setup) becomeSandboxRoot() {
 	}
 }
 
-func (s *setup) setUpNetwork() {
+const loopbackUp = unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING
+
+func raiseLoopback(s *spawn.Script) {
 	type interfaceFlags struct {
 		name  [unix.IFNAMSIZ]byte
 		flags uint16
 		_     [22]byte
 	}
-	up := &interfaceFlags{name: [unix.IFNAMSIZ]byte{'l', 'o'}, flags: unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING}
+	up := &interfaceFlags{name: [unix.IFNAMSIZ]byte{'l', 'o'}, flags: loopbackUp}
 	socket := s.Open("open a socket", unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_DGRAM, 0)
-	s.Call("bring up loopback", unix.SYS_IOCTL, socket, unix.SIOCSIFFLAGS, spawn.Pointer(&s.Script, up))
+	s.Call("bring up loopback", unix.SYS_IOCTL, socket, unix.SIOCSIFFLAGS, spawn.Pointer(s, up))
 	s.Close(socket)
 }
 
-// execGuest ends the script. The guest needs one thread at a time, and no signals from itself.
+// execGuest ends the script.
 func (s *setup) execGuest() {
 	version := wire.CgroupV1
 	if s.box.group.V2() {
 		version = wire.CgroupV2
 	}
 	argv := []string{"sandlot-guest", version, strconv.Itoa(len(s.box.group.FlatDirs()))}
-	env := []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1,memprofilerate=0"}
 	// Go's monitor thread would wake every 20 µs while there is work.
 	s.Call("let timers be late", unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(2*time.Millisecond))
-	s.Call("run the guest", unix.SYS_EXECVEAT, s.guest, s.String(""), s.Strings(argv), s.Strings(env), unix.AT_EMPTY_PATH)
+	s.Call("run the guest", unix.SYS_EXECVEAT, s.guest, s.String(""), s.Strings(argv), s.Strings(wire.GuestEnv), unix.AT_EMPTY_PATH)
 }
 
 // openChannel also replaces the placeholders, which are the host's root directory.
@@ -229,10 +236,6 @@ const workloadCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<u
 	1<<unix.CAP_KILL | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_SETPCAP | 1<<unix.CAP_NET_BIND_SERVICE |
 	1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_MKNOD | 1<<unix.CAP_AUDIT_WRITE | 1<<unix.CAP_SETFCAP
 
-// guestMark is a capability that grants nothing in a user namespace. The kernel lets no process
-// trace, renice or pin another that has a capability which it lacks, so the guest alone keeps this one.
-const guestMark = unix.CAP_WAKE_ALARM
-
 var lastCapability = sync.OnceValue(func() int {
 	last := 0
 	for unix.Prctl(unix.PR_CAPBSET_READ, uintptr(last+1), 0, 0, 0) == nil {
@@ -243,16 +246,9 @@ var lastCapability = sync.OnceValue(func() int {
 
 // confine leaves no_new_privs off, which sudo needs; the user namespace bounds what setuid can give.
 func (s *setup) confine(filter []unix.SockFilter) {
-	// At execve root gets the bounding set and the inheritable one.
-	all := uint64(1)<<(lastCapability()+1) - 1
-	sets := &[2]unix.CapUserData{
-		{Effective: uint32(all), Permitted: uint32(all)},
-		{Effective: uint32(all >> 32), Permitted: uint32(all >> 32), Inheritable: 1 << (guestMark - 32)},
-	}
-	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	s.Call("mark the guest", unix.SYS_CAPSET, spawn.Pointer(&s.Script, header), spawn.Pointer(&s.Script, sets))
+	// At execve root gets the bounding set.
 	for capability := range lastCapability() + 1 {
-		if uint64(workloadCapabilities)&(1<<capability) == 0 {
+		if uint64(workloadCapabilities|1<<wire.GuestMark)&(1<<capability) == 0 {
 			s.Call("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, uintptr(capability))
 		}
 	}

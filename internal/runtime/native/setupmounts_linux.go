@@ -51,11 +51,21 @@ var (
 	maskedProcDirs = existing("acpi", "asound", "bus", "fs", "irq", "scsi")
 )
 
+// networkSettings let any user ping and listen on a low port, as under Docker. Root is the sandbox's, as the writer sees it.
+func networkSettings(root int) [2][2]string {
+	return [...][2]string{
+		{"/proc/sys/net/ipv4/ping_group_range", strconv.Itoa(root) + " " + strconv.Itoa(root+api.MaxID)},
+		{"/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"},
+	}
+}
+
 func (s *setup) mountProc() {
 	s.mount("proc", "/proc", inert, "")
-	// As under Docker, any user may ping and listen on a low port.
-	s.WriteFile(baseStage+"/proc/sys/net/ipv4/ping_group_range", "0 "+strconv.Itoa(api.MaxID))
-	s.WriteFile(baseStage+"/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
+	for _, setting := range networkSettings(0) {
+		if !s.box.sharesNetwork {
+			s.WriteFile(baseStage+setting[0], setting[1])
+		}
+	}
 	s.bind(baseStage+"/proc/sys", "/proc/sys")
 	readOnly := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}
 	s.Call("make /proc/sys read-only", unix.SYS_MOUNT_SETATTR, spawn.WorkingDir, s.String(baseStage+"/proc/sys"), 0, spawn.Pointer(&s.Script, readOnly), unsafe.Sizeof(*readOnly))

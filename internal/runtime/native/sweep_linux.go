@@ -81,6 +81,9 @@ func (r *Runtime) destroyStray(group *cgroup.Group) error {
 	ctx, cancel := context.WithTimeout(context.Background(), teardownLimit)
 	defer cancel()
 	b := r.newBox(group)
+	if err := b.Thaw(); err != nil {
+		return err
+	}
 	for {
 		var err error
 		if b.guest, err = findGuest(group); err != nil {

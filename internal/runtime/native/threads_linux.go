@@ -10,19 +10,7 @@ import (
 // inPrivateMounts runs work on a new thread that has a mount namespace of its own, and ends the
 // thread afterwards. The namespace follows the host's mounts and shows the host none of its own.
 func inPrivateMounts(work func(err error)) {
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() {
-			// The main thread is what /proc/self shows. Hold it until another has been taken.
-			taken := make(chan struct{})
-			inPrivateMounts(func(err error) {
-				close(taken)
-				work(err)
-			})
-			<-taken
-			runtime.UnlockOSThread()
-			return
-		}
+	inOwnThread(func() bool {
 		err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_FS)
 		if err == nil {
 			err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")
@@ -31,6 +19,26 @@ func inPrivateMounts(work func(err error)) {
 			err = fmt.Errorf("make a mount namespace: %w", err)
 		}
 		work(err)
+		return false
+	})
+}
+
+// inOwnThread starts work on a thread that nothing else uses meanwhile, and that ends with it unless it is reusable.
+func inOwnThread(work func() (reusable bool)) {
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == unix.Getpid() {
+			// The main thread is what /proc/self shows. Hold it until another has been taken.
+			taken := make(chan struct{})
+			inOwnThread(func() bool {
+				close(taken)
+				return work()
+			})
+			<-taken
+		} else if !work() {
+			return
+		}
+		runtime.UnlockOSThread()
 	}()
 }
 

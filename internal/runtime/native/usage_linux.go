@@ -25,6 +25,9 @@ func (b *Box) Usage() (api.Usage, error) {
 	usage := api.Usage{
 		CPUSeconds: counted.CPU.Seconds(), MemoryBytes: counted.MemoryBytes, PeakMemoryBytes: counted.PeakMemoryBytes, Processes: counted.Threads,
 	}
+	if b.gvisor {
+		usage.Processes = 0 // the cgroup holds gVisor's own threads
+	}
 	if b.diskID != nil {
 		err = errors.Join(err, b.readDiskUsage(&usage))
 	}

@@ -122,6 +122,9 @@ func (roots VolumeRoots) Open(wanted []api.Volume) (volumes Volumes, _ error) {
 }
 
 func (roots VolumeRoots) open(want api.Volume) (v Volume, err error) {
+	if want.Dataset != "" {
+		return datasetVolume(want), nil
+	}
 	v.HostPath, v.Path = filepath.Clean(want.HostPath), filepath.Clean(want.Path)
 	root, beneath := roots.nearest(v.HostPath)
 	if root == nil {

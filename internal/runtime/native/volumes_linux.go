@@ -13,15 +13,21 @@ import (
 
 // hostMount is a detached mount of something of the host's, on its way into a root.
 type hostMount struct {
-	fd   int
-	path string // in the sandbox
+	fd       int
+	path     string // in the sandbox
+	readOnly bool
+	dataset  string // set if mountDatasets is to make it
 }
 
 // cloneVolumes runs in the node's own mount namespace, as only there can its files be cloned.
 // A clone holds no mount from beneath it, and vanishes with its descriptor unless it is attached.
 func (a *attachment) cloneVolumes(volumes Volumes) error {
 	for _, v := range volumes {
-		attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(a.userNS)}
+		if v.Dataset != "" {
+			a.hostMounts = append(a.hostMounts, hostMount{-1, v.Path, true, v.Dataset})
+			continue
+		}
+		attr := *a.mapped(0)
 		if v.ReadOnly {
 			attr.Attr_set |= unix.MOUNT_ATTR_RDONLY
 		}
@@ -51,7 +57,7 @@ func (a *attachment) clone(dir int, name string, attr unix.MountAttr, path strin
 	if err != nil {
 		return err
 	}
-	a.hostMounts = append(a.hostMounts, hostMount{fd, path})
+	a.hostMounts = append(a.hostMounts, hostMount{fd, path, attr.Attr_set&unix.MOUNT_ATTR_RDONLY != 0, ""})
 	attr.Attr_set |= unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
 	attr.Propagation = unix.MS_PRIVATE
 	return unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &attr)
@@ -65,7 +71,7 @@ func (a *attachment) attachHostMounts() error {
 	}
 	points := &mountPoints{root: a.root, rootID: root, open: []uint64{root.mount}}
 	unix.Umask(0o022) // this thread's alone
-	return asHostID(a.box.ids.root(), func() error {
+	return asHostID(a.owner(), func() error {
 		for _, m := range a.hostMounts {
 			if err := points.attach(m); err != nil {
 				return pathError(fmt.Sprintf("mount at %q", m.path), err)

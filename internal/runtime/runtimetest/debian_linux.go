@@ -54,11 +54,12 @@ var debianChecks = []check{
 			int main(void) { pthread_t t; pthread_create(&t, 0, work, (void *)42); return pthread_join(t, 0); }`), api.FileOptions{User: "dev"}))
 		b.wantOf(asDev("make -s main CFLAGS=-g && ./main && cc -fsanitize=address -o checked main.c && ./checked"), "42\n42")
 		for _, user := range []string{"dev", "root"} {
-			req := asDev("strace -f -e trace=write ./main 2>&1 | grep -c 'write(1, \"42'; gdb -batch -ex 'break work' -ex run -ex 'print/d answer' ./main 2>&1 | grep -i -e '^\\$1' -e error -e 'not permitted'")
+			req := asDev("strace -f -e trace=write ./main 2>&1 | grep -c 'write(1, \"42'; gdb -batch -ex 'break work' -ex run -ex 'print/d answer' ./main 2>&1 | grep '^\\$1'")
 			req.User = user
 			b.wantOf(req, "1\n$1 = 42")
 		}
 	}},
+	{"AddressesCanBeFixed", func(t *trial) { t.debian().want("setarch -R cat /proc/self/personality", "00040000") }},
 	{"ToolsSetOwnersAndAttributes", func(t *trial) {
 		t.debian().want(`cd /tmp; cp /bin/true f; chown 70000:70001 f; setcap cap_chown=ep f; setfattr -n user.a -v b f
 			tar --xattrs --xattrs-include='*' -cf t.tar f; rm f; tar --xattrs --xattrs-include='*' -xf t.tar

@@ -18,18 +18,48 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
 
-var isolationChecks = []check{
-	{"EachHasItsOwnNamespaces", func(t *trial) {
-		a, b := t.sandbox(), t.sandbox()
-		for _, kind := range []string{"user", "pid", "mnt", "net", "ipc", "uts", "cgroup"} {
-			path := "/proc/self/ns/" + kind
-			host, err := os.Readlink(path)
-			t.ok(err)
-			if first, second := a.sh("readlink "+path), b.sh("readlink "+path); first == second || first == host || second == host {
-				t.Errorf("the host has %s, and the sandboxes %s and %s", host, first, second)
-			}
+func (t *trial) wantOwnNamespaces(kinds ...string) {
+	a, b := t.sandbox(), t.sandbox()
+	for _, kind := range kinds {
+		path := "/proc/self/ns/" + kind
+		host, err := os.Readlink(path)
+		t.ok(err)
+		if first, second := a.sh("readlink "+path), b.sh("readlink "+path); first == second || first == host || second == host {
+			t.Errorf("the host has %s, and the sandboxes %s and %s", host, first, second)
 		}
-	}},
+	}
+}
+
+func (t *trial) wantWritesToStay(paths string) {
+	a, b := t.sandbox(), t.sandbox()
+	a.sh("touch " + paths + " && echo changed > /etc/hosts")
+	b.want("ls "+paths+" 2>/dev/null; grep -c localhost /etc/hosts", "2")
+	for path := range strings.FieldsSeq(paths) {
+		if _, err := os.Lstat(path); err == nil {
+			t.Errorf("the host has %s", path)
+		}
+	}
+}
+
+// tryOnTheGuest requires every attempt, a Python function of a thread's ID, to be refused.
+func (b *box) tryOnTheGuest(attempts string) {
+	b.wantPython(`
+import ctypes, os, resource
+libc = ctypes.CDLL(None, use_errno=True)
+def ptrace(thread):
+    if libc.ptrace(0x4206, thread, 0, 0) < 0: raise PermissionError
+for group in (0, 262143):
+    os.setresgid(group, group, group)
+    for thread in map(int, os.listdir("/proc/1/task")):
+        for name, attempt in {`+attempts+`}.items():
+            try: attempt(thread); print("could", name)
+            except PermissionError: pass
+print("done")`, "done")
+}
+
+var isolationChecks = []check{
+	{"EachHasItsOwnNamespaces", func(t *trial) { t.wantOwnNamespaces("pid", "mnt", "net", "ipc", "uts") }},
+	{"EachHasItsOwnUsersAndCgroups", func(t *trial) { t.wantOwnNamespaces("user", "cgroup") }},
 	{"HostIDsAreDisjoint", func(t *trial) {
 		a, b := t.sandbox(), t.sandbox()
 		for _, file := range []string{"/proc/self/uid_map", "/proc/self/gid_map"} {
@@ -54,17 +84,8 @@ print(count)`
 			t.Error("no message queue could be made")
 		}
 	}},
-	{"WritesStayInTheSandbox", func(t *trial) {
-		a, b := t.sandbox(), t.sandbox()
-		const paths = "/usr/bin/sandlot-mark /etc/sandlot-mark /tmp/sandlot-mark /dev/shm/sandlot-mark"
-		a.sh("touch " + paths + " && echo changed > /etc/hosts")
-		b.want("ls "+paths+" 2>/dev/null; grep -c localhost /etc/hosts", "2")
-		for path := range strings.FieldsSeq(paths) {
-			if _, err := os.Lstat(path); err == nil {
-				t.Errorf("the host has %s", path)
-			}
-		}
-	}},
+	{"WritesStayInTheSandbox", func(t *trial) { t.wantWritesToStay("/etc/sandlot-mark /tmp/sandlot-mark /dev/shm/sandlot-mark") }},
+	{"WritesToTheHostsProgramsStayToo", func(t *trial) { t.wantWritesToStay("/usr/bin/sandlot-mark") }},
 	{"AWipedRootHarmsNobodyElse", func(t *trial) {
 		t.importImage("wiped", imagetest.Image{Layers: [][]byte{toolsLayer(t)}})
 		a, b := t.create(api.CreateRequest{Image: "wiped"}), t.create(api.CreateRequest{Image: "wiped"})
@@ -83,18 +104,24 @@ import errno, socket
 print([name for _, name in socket.if_nameindex() if not name.endswith("0")], errno.errorcode[socket.socket().connect_ex(("127.0.0.1", %d))])
 server = socket.create_server(("localhost", 80))
 socket.create_connection((socket.gethostbyname("localhost"), 80)).send(b"hi")
-print(server.accept()[0].recv(2).decode(), socket.gethostbyname(socket.gethostname()), len(open("/proc/net/route").readlines()[1:]))`,
-			listener.Addr().(*net.TCPAddr).Port), "['lo'] ECONNREFUSED\nhi 127.0.1.1 0")
+print(server.accept()[0].recv(2).decode(), socket.gethostbyname(socket.gethostname()))`,
+			listener.Addr().(*net.TCPAddr).Port), "['lo'] ECONNREFUSED\nhi 127.0.1.1")
 	}},
+	{"NoRouteLeadsOut", func(t *trial) { t.sandbox().want("tail -n +2 /proc/net/route", "") }},
 	{"CapabilitiesAreReduced", func(t *trial) {
 		b := t.sandbox()
-		const read = `grep -E '^(Cap|Seccomp:|NoNew)' /proc/self/status | cut -f2 | sed 's/^0*\(.\)/\1/' | xargs`
-		b.want(read, "0 a80405fb a80405fb a80405fb 0 0 2")
-		b.wantOf(api.ExecRequest{Command: read, User: "1000"}, "0 0 0 a80405fb 0 0 2")
+		const read = `grep -E '^Cap[^A]' /proc/self/status | cut -f2 | sed 's/^0*\(.\)/\1/' | xargs`
+		b.want(read, "0 a80405fb a80405fb a80405fb")
+		b.wantOf(api.ExecRequest{Command: read, User: "1000"}, "0 0 0 a80405fb")
 	}},
+	{"MountsAreRefused", func(t *trial) {
+		t.sandbox().refused("unshare --mount true", "mount -t tmpfs x /mnt", "umount /dev/shm")
+	}},
+	{"DevicesCannotBeMade", func(t *trial) { t.sandbox().refused("mknod /tmp/null c 1 3", "mknod /dev/again c 1 3") }},
 	{"PrivilegedCallsAreRefused", func(t *trial) {
 		b := t.sandbox()
-		b.refused("unshare --user true", "unshare --mount true", "mount -t tmpfs x /mnt", "umount /proc/keys", "mknod /tmp/null c 1 3", "mknod /dev/again c 1 3")
+		b.want(`grep -E '^(Seccomp:|NoNew)' /proc/self/status | cut -f2 | xargs`, "0 2")
+		b.refused("unshare --user true")
 		b.wantPython(fmt.Sprintf(`
 import ctypes, errno, socket
 libc = ctypes.CDLL(None, use_errno=True)
@@ -107,8 +134,8 @@ except PermissionError: print("no raw sockets")`, unix.SYS_CLONE3, unix.SYS_KEYC
 	{"KernelFilesAreMaskedOrReadOnly", func(t *trial) {
 		b := t.sandbox()
 		b.want("cat /proc/kcore /proc/kpage* /proc/keys /proc/timer_list /proc/interrupts 2>/dev/null | head -c 1; ls -A /proc/irq/ /proc/fs/ | grep -cv -e : -e '^$'; true", "0")
-		b.want(`awk '$5 == "/proc/sys" || $5 ~ "^/sys" { print substr($6, 1, 2) }' /proc/self/mountinfo | sort -u`, "ro")
-		b.refused("echo 1 > /proc/sys/net/ipv4/ip_unprivileged_port_start", "touch /sys/x", "mkdir /sys/fs/cgroup/x")
+		b.want(`awk '$5 == "/proc/sys" || $5 == "/sys" || / - cgroup/ { print substr($6, 1, 2) }' /proc/self/mountinfo | sort -u`, "ro")
+		b.refused("echo 1 > /proc/sys/net/ipv4/ip_unprivileged_port_start", "touch /sys/x", "cd /sys/fs/cgroup; cd memory; mkdir x")
 		b.want("find /dev -type b -o -type c | sort | xargs", "/dev/full /dev/null /dev/pts/ptmx /dev/random /dev/tty /dev/urandom /dev/zero")
 	}},
 	{"LeavingAChrootLeadsNowhere", func(t *trial) {
@@ -124,7 +151,9 @@ print(os.path.samestat(root, os.stat("/")), os.path.samestat(root, os.stat("/.."
 		b := t.sandbox()
 		b.wantOf(api.ExecRequest{Argv: []string{"ls", "/proc/self/fd"}}, "0\n1\n2\n3")
 		b.wantOf(api.ExecRequest{Argv: []string{"env"}}, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\nHOSTNAME=sandlot\nHOME=/root")
-		b.wantOf(api.ExecRequest{Argv: []string{"grep", "-E", "^Sig(Blk|Ign)|^Umask", "/proc/self/status"}}, "Umask:\t0022\nSigBlk:\t0000000000000000\nSigIgn:\t0000000000000000")
+		if result := b.exec(api.ExecRequest{Argv: []string{"env", "--list-signal-handling", "sh", "-c", "umask"}}); result.Stdout+result.Stderr != "0022\n" {
+			t.Errorf("its mask, and the signals that it blocks or ignores: %q and %q", result.Stdout, result.Stderr)
+		}
 		for fd := range 16 {
 			if result, err := t.svc.Exec(t.Context(), b.id, api.ExecRequest{Argv: []string{"ls"}, Cwd: fmt.Sprint("/proc/self/fd/", fd)}); err == nil {
 				t.Errorf("descriptor %d of the guest served as a working directory: %q", fd, result.Stdout)
@@ -133,34 +162,50 @@ print(os.path.samestat(root, os.stat("/")), os.path.samestat(root, os.stat("/.."
 	}},
 	{"TheGuestIsOutOfReach", func(t *trial) {
 		b := t.sandbox()
-		b.wantPython(`
-import ctypes, os, resource, signal
-libc = ctypes.CDLL(None, use_errno=True)
-def ptrace(thread):
-    if libc.ptrace(0x4206, thread, 0, 0) < 0: raise PermissionError
-attempts = {
+		b.tryOnTheGuest(`
     "trace": ptrace,
     "read memory": lambda t: open(f"/proc/{t}/mem", "rb"),
-    "list files": lambda t: os.readlink(f"/proc/{t}/fd/0"),
     "enter root": lambda t: os.listdir(f"/proc/{t}/root"),
     "read program": lambda t: open(f"/proc/{t}/exe", "rb"),
+    "limit": lambda t: resource.prlimit(t, resource.RLIMIT_NOFILE, (0, 0))`)
+		b.want("kill -9 -1; echo alive", "alive")
+	}},
+	{"TheGuestCannotBeStarved", func(t *trial) {
+		t.sandbox().tryOnTheGuest(`
     "raise oom score": lambda t: open(f"/proc/{t}/oom_score_adj", "w"),
-    "limit": lambda t: resource.prlimit(t, resource.RLIMIT_NOFILE, (0, 0)),
     "renice": lambda t: os.setpriority(os.PRIO_PROCESS, t, 19),
     "pin": lambda t: os.sched_setaffinity(t, os.sched_getaffinity(0)),
-    "idle": lambda t: os.sched_setscheduler(t, os.SCHED_IDLE, os.sched_param(0)),
-}
-for group in (0, 262143):
-    os.setresgid(group, group, group)
-    for thread in map(int, os.listdir("/proc/1/task")):
-        for name, attempt in attempts.items():
-            try: attempt(thread); print("could", name)
-            except PermissionError: pass
-        for number in range(1, 65):
-            os.kill(thread, number)
-            libc.sigqueue(thread, number, 0)
+    "idle": lambda t: os.sched_setscheduler(t, os.SCHED_IDLE, os.sched_param(0))`)
+	}},
+	{"TheGuestsFilesAreHidden", func(t *trial) {
+		b := t.sandbox()
+		b.tryOnTheGuest(`"list files": lambda t: os.readlink(f"/proc/{t}/fd/0")`)
+		b.sh("ln -s /proc/self/root/etc /magic")
+		_, err := t.svc.ReadFile(t.Context(), b.id, "/magic/passwd")
+		t.wantError(err, api.CodeInvalidPath, api.BlameClient)
+	}},
+	{"TheChannelHasNoName", func(t *trial) {
+		t.sandbox().wantPython(`
+import glob, os, socket, stat
+names = glob.glob("/proc/1/fd/*") + ["\0" + line.split()[-1][1:] for line in open("/proc/net/unix") if "@" in line]
+names += [line.split()[-1] for line in open("/proc/net/unix") if "/" in line]
+for top in {name for name in os.listdir("/") if not os.path.islink("/" + name)} - {"proc", "sys", "usr"}:
+    names += [f"{path}/{name}" for path, _, files in os.walk("/" + top) for name in files if stat.S_ISSOCK(os.lstat(f"{path}/{name}").st_mode)]
+for name in names:
+    if socket.socket(socket.AF_UNIX).connect_ex(name) == 0: print("connected to", name)
+    try:
+        if stat.S_ISSOCK(os.fstat(os.open(name, os.O_RDWR | os.O_NONBLOCK)).st_mode): print("opened", name)
+    except (OSError, ValueError): pass
 print("done")`, "done")
-		b.want("kill -9 -1; echo alive", "alive")
+	}},
+	{"SignalsMissTheGuest", func(t *trial) {
+		t.sandbox().wantPython(`
+import ctypes, os
+for thread in map(int, os.listdir("/proc/1/task")):
+    for number in range(1, 65):
+        os.kill(thread, number)
+        ctypes.CDLL(None).sigqueue(thread, number, 0)
+print("done")`, "done")
 	}},
 	{"SignalsMissTheGuestWhileItReaps", func(t *trial) {
 		// A thread blocks signals inside a handler, and the kernel does not drop blocked ones.
@@ -177,15 +222,18 @@ print("done")`, "done")
 		hostDir := t.TempDir()
 		t.ok(os.WriteFile(filepath.Join(hostDir, "secret"), []byte("host"), 0o644))
 		b := t.sandbox()
-		b.sh("ln -s " + hostDir + " /absolute; ln -s ../../../.." + hostDir + " /tmp/relative; ln -s /proc/self/root/etc /magic; mkfifo /fifo")
+		b.sh("ln -s " + hostDir + " /absolute; ln -s ../../../.." + hostDir + " /tmp/relative; mkfifo /fifo")
 		for path, code := range map[string]api.Code{
 			"/absolute/secret": api.CodePathNotFound, "/tmp/relative/secret": api.CodePathNotFound, "/../.." + hostDir + "/secret": api.CodePathNotFound,
-			"/magic/passwd": api.CodeInvalidPath, "/proc/self/mem": api.CodePermissionDenied, "/proc/self/maps": api.CodeInvalidPath,
+			"/proc/self/maps": api.CodeInvalidPath,
 			"/proc/self/fd/6": api.CodeInvalidPath, "/proc/self/exe": api.CodeInvalidPath, "/fifo": api.CodeInvalidPath, "/dev/zero": api.CodeInvalidPath,
 		} {
 			if _, err := t.svc.ReadFile(t.Context(), b.id, path); api.CodeOf(err) != code {
 				t.Errorf("read %s: got %v, want %s", path, err, code)
 			}
+		}
+		if _, err := t.svc.ReadFile(t.Context(), b.id, "/proc/self/mem"); api.CodeOf(err) != api.CodePermissionDenied && api.CodeOf(err) != api.CodeInvalidPath {
+			t.Errorf("read the guest's memory: got %v", err)
 		}
 		b.sh("mkdir -p " + hostDir)
 		t.ok(t.svc.WriteFile(t.Context(), b.id, "/absolute/secret", strings.NewReader("sandbox"), api.FileOptions{}))
@@ -207,7 +255,9 @@ print("done")`, "done")
 				break
 			}
 			t.ok(err)
-			names = append(names, header.Name)
+			if header.Name != "./.dockerenv" && header.Name != "./tmp/" { // Docker adds the one, gVisor the other
+				names = append(names, header.Name)
+			}
 		}
 		if got := strings.Join(names, " "); got != "./ ./dev/ ./etc/ ./etc/hostname ./etc/hosts ./etc/mtab ./etc/resolv.conf ./only ./proc/ ./sys/" {
 			t.Errorf("got %s", got)

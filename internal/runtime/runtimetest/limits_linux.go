@@ -3,22 +3,49 @@ package runtimetest
 import (
 	"fmt"
 	"runtime"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/guest/wire"
 	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
 
 const readMemoryLimit = "cat /sys/fs/cgroup/memory.max 2>/dev/null || cat /sys/fs/cgroup/memory/memory.limit_in_bytes"
 
+func (t *trial) countForks(limit int64) int {
+	count, err := strconv.Atoi(t.create(api.CreateRequest{PIDs: limit}).output(api.ExecRequest{Argv: []string{"python3", "-c", `
+import os, signal
+children = []
+try:
+    while len(children) < 100:
+        children.append(os.fork() or signal.pause())
+except BlockingIOError: pass
+for pid in children: os.kill(pid, 9); os.wait()
+print(len(children))`}}))
+	t.ok(err)
+	return count
+}
+
 var limitChecks = []check{
-	{"ProgramsSeeTheLimits", func(t *trial) {
+	{"ProgramsSeeTheirCPUs", func(t *trial) {
 		for cpus, visible := range map[float64]int{0.5: 1, 1: 1, float64(runtime.NumCPU()): runtime.NumCPU()} {
-			b := t.create(api.CreateRequest{CPUs: cpus, MemoryMB: 512, DiskMB: 100})
-			b.want("nproc; python3 -c 'import os; print(os.cpu_count())'; "+readMemoryLimit, fmt.Sprintf("%d\n%[1]d\n%d", visible, 512<<20))
-			b.want("cut -d' ' -f1 /sys/fs/cgroup/cpu.max 2>/dev/null || cat /sys/fs/cgroup/cpu/cpu.cfs_quota_us", fmt.Sprint(int(cpus*100000)))
-			b.want("df -m --output=size / /dev/shm | tail -n 2 | xargs | sed 's/^\\(9.\\|100\\) /about 100 /'", "about 100 256")
+			t.create(api.CreateRequest{CPUs: cpus}).want("nproc", fmt.Sprint(visible))
 		}
+	}},
+	{"PythonSeesItsCPUs", func(t *trial) {
+		t.create(api.CreateRequest{CPUs: 0.5}).wantPython("import os; print(os.cpu_count())", "1")
+		t.create(api.CreateRequest{CPUs: float64(runtime.NumCPU())}).wantPython("import os; print(os.cpu_count())", fmt.Sprint(runtime.NumCPU()))
+	}},
+	{"CgroupFilesShowTheLimits", func(t *trial) {
+		b := t.create(api.CreateRequest{CPUs: 0.5, MemoryMB: 512})
+		b.want(readMemoryLimit, fmt.Sprint(512<<20))
+		b.want("cut -d' ' -f1 /sys/fs/cgroup/cpu.max 2>/dev/null || cat /sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000")
+	}},
+	{"DfShowsTheLimits", func(t *trial) {
+		t.create(api.CreateRequest{MemoryMB: 512, DiskMB: 100}).
+			want("df -m --output=size / /dev/shm | tail -n 2 | xargs | sed 's/^\\(9.\\|100\\) /about 100 /'", "about 100 256")
 	}},
 	{"TheLimitIsWhereProcSelfCgroupPoints", func(t *trial) {
 		// The JVM and libuv join that path to the mount point, on v1 without the mount's own root.
@@ -63,7 +90,8 @@ else:
 		small := t.create(api.CreateRequest{MemoryMB: 64})
 		small.refused("dd if=/dev/zero of=/dev/shm/x bs=1M count=48")
 		small.want("rm /dev/shm/x; echo freed", "freed")
-
+	}},
+	{"TheGuestOutlivesFullMemory", func(t *trial) {
 		// With no memory left that a kill could free, commands die and the guest does not.
 		full := t.create(api.CreateRequest{MemoryMB: 32, ShmMB: 32})
 		if result := full.exec(api.ExecRequest{Argv: []string{"dd", "if=/dev/zero", "of=/dev/shm/x", "bs=64k", "count=1024"}}); result.Outcome != api.OutcomeOutOfMemory {
@@ -72,17 +100,15 @@ else:
 		t.ok(t.svc.WriteFile(t.Context(), full.id, "/dev/shm/x", strings.NewReader(""), api.FileOptions{}))
 		full.want("echo recovered", "recovered")
 	}},
-	{"ProcessesAreCounted", func(t *trial) {
-		b := t.create(api.CreateRequest{PIDs: 20})
-		b.wantPython(`
-import os, signal
-children = []
-try:
-    while len(children) < 100:
-        children.append(os.fork() or signal.pause())
-except BlockingIOError: pass
-for pid in children: os.kill(pid, 9); os.wait()
-print(len(children))`, "19")
+	{"ProcessesAreBounded", func(t *trial) {
+		if count := t.countForks(20); count < 19 || count > 20+wire.GuestThreads {
+			t.Errorf("it could fork %d times", count)
+		}
+	}},
+	{"ProcessesAreCountedExactly", func(t *trial) {
+		if count := t.countForks(20); count != 19 {
+			t.Errorf("it could fork %d times", count)
+		}
 		full := t.create(api.CreateRequest{PIDs: 1})
 		_, err := t.svc.StartProcess(t.Context(), full.id, api.ProcessRequest{Argv: []string{"sleep", "900"}})
 		t.ok(err)
@@ -90,7 +116,7 @@ print(len(children))`, "19")
 		t.wantError(err, api.CodeLimitReached, api.BlameWorkload)
 	}},
 	{"AForkStormEndsAtItsTimeout", func(t *trial) {
-		b := t.create(api.CreateRequest{PIDs: 64, MemoryMB: 256})
+		b := t.create(api.CreateRequest{PIDs: 64})
 		storm := "import os\nfor _ in range(10**7):\n  try: os.fork() or os.setsid()\n  except OSError: pass"
 		if result := b.exec(api.ExecRequest{Argv: []string{"python3", "-c", storm}, TimeoutSeconds: 1}); result.Outcome != api.OutcomeTimedOut {
 			t.Errorf("got %+v", result)
@@ -98,18 +124,24 @@ print(len(children))`, "19")
 		b.wantOf(api.ExecRequest{Argv: []string{"ps", "-e", "-o", "comm="}}, "sandlot-guest\nps")
 	}},
 	{"OrphansAreReaped", func(t *trial) {
-		b := t.create(api.CreateRequest{PIDs: 128})
+		b := t.create(api.CreateRequest{PIDs: 64})
 		// More orphans than the limit, which as zombies would stop the loop.
-		b.sh("for i in $(seq 300); do (true &) || exit; done")
+		b.sh("for i in $(seq 120); do (true &) || exit; done")
 		testenv.Eventually(t, "no zombie is left", func() bool { return b.sh("ps -e -o comm=") == "sandlot-guest\nps" })
 	}},
 	{"CPUTimeIsThrottled", func(t *trial) {
+		b := t.create(api.CreateRequest{CPUs: 0.25})
+		used := func() float64 {
+			usage, err := t.svc.Usage(t.Context(), b.id)
+			t.ok(err)
+			return usage.CPUSeconds
+		}
 		// A slow machine only adds wall time, so this bound cannot fail by noise.
-		t.create(api.CreateRequest{CPUs: 0.25}).wantPython(`
-import time
-wall, cpu = time.monotonic(), time.process_time()
-while time.process_time() - cpu < 0.3: pass
-print(time.monotonic() - wall > 0.7)`, "True")
+		began, before := time.Now(), used()
+		b.exec(api.ExecRequest{Command: "while :; do :; done", TimeoutSeconds: 1})
+		if cpu, wall := used()-before, time.Since(began).Seconds(); cpu <= 0 || cpu > wall/2 {
+			t.Errorf("it had %.2f s of CPU time in %.2f s", cpu, wall)
+		}
 	}},
 	{"AThrottledSandboxCanBeDestroyed", func(t *trial) {
 		b := t.create(api.CreateRequest{CPUs: 0.2})

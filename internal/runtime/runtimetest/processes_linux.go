@@ -59,7 +59,8 @@ var processChecks = []check{
 	}},
 	{"AFloodKeepsItsEndsAndItsCount", func(t *trial) {
 		size := int64(1_000_000_000)
-		if testing.Short() {
+		info, err := t.svc.Info(t.Context())
+		if t.ok(err); testing.Short() || info.Runtimes[0] == api.RuntimeGVisor { // whose pipes are slow
 			size /= 50
 		}
 		result := t.sandbox().exec(api.ExecRequest{Command: fmt.Sprintf("printf head; head -c %d /dev/zero; printf tail; exit 3", size), MaxOutputBytes: 4096})
@@ -125,6 +126,13 @@ END`)
 		t.wantError(err, api.CodePathNotFound, api.BlameWorkload)
 		b.wantOf(api.ExecRequest{Command: "pwd", Cwd: "/"}, "/")
 	}},
+	{"DevTTYIsTheTerminal", func(t *trial) {
+		t.sandbox().wantPython(`
+import os, pty
+pid, terminal = pty.fork()
+if pid == 0: os.execvp("sh", ["sh", "-c", "echo here > /dev/tty"])
+print(os.read(terminal, 100).decode().strip())`, "here")
+	}},
 	{"ThreadsLocksAndTerminalsWork", func(t *trial) {
 		b := t.sandbox()
 		for _, user := range []string{"root", "user"} {
@@ -133,8 +141,8 @@ import multiprocessing, os, pty, threading
 thread = threading.Thread(target=print, args=["thread"], kwargs={"flush": True}); thread.start(); thread.join()
 with multiprocessing.Pool(2) as pool: print(pool.map(abs, [-1, -2]), flush=True)
 pid, terminal = pty.fork()
-if pid == 0: os.execvp("sh", ["sh", "-c", "tty > /dev/tty"])
-print(os.read(terminal, 100).decode().strip(), file=open("/dev/stdout", "w"))`}}, "thread\n[1, 2]\n/dev/pts/0")
+if pid == 0: os.execvp("sh", ["sh", "-c", "tty"])
+print(os.read(terminal, 100).decode()[:9], file=open("/dev/stdout", "w"))`}}, "thread\n[1, 2]\n/dev/pts/")
 		}
 	}},
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image/imagetest"
 	"github.com/sandlot-rl/sandlot/internal/service"
+	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
 
 type check struct {
@@ -18,14 +19,14 @@ type check struct {
 	run  func(*trial)
 }
 
-// Run checks every promise. It calls open once for each group of checks.
-func Run(t *testing.T, open func(*testing.T) service.Service) {
+// Run checks every promise but the gaps. It calls open once for each group of checks.
+func Run(t *testing.T, open func(*testing.T) service.Service, gaps testenv.Gaps) {
 	group := func(name string, checks []check, prepare func(*trial)) {
 		t.Run(name, func(t *testing.T) {
 			svc := open(t)
 			prepare(&trial{t, svc})
 			for _, c := range checks {
-				t.Run(c.name, func(t *testing.T) { c.run(&trial{t, svc}) })
+				t.Run(c.name, func(t *testing.T) { gaps.Skip(t); c.run(&trial{t, svc}) })
 			}
 		})
 	}

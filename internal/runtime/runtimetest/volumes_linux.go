@@ -12,13 +12,14 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	it "github.com/sandlot-rl/sandlot/internal/image/imagetest"
 	"github.com/sandlot-rl/sandlot/internal/service"
+	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
 
 // hostDirs are a writable root, a read-only one, and a directory that is no root.
 type hostDirs struct{ rw, ro, outside string }
 
 // RunVolumes checks volumes and the mounted sandlot program, on a Service that has those volume roots.
-func RunVolumes(t *testing.T, open func(t *testing.T, roots ...string) service.Service) {
+func RunVolumes(t *testing.T, open func(t *testing.T, roots ...string) service.Service, gaps testenv.Gaps) {
 	parent := t.TempDir()
 	host := hostDirs{parent + "/root", parent + "/shared", parent + "/root-beside"}
 	for _, dir := range []string{host.rw, host.ro, host.outside} {
@@ -26,7 +27,7 @@ func RunVolumes(t *testing.T, open func(t *testing.T, roots ...string) service.S
 	}
 	svc := open(t, host.rw, host.ro+":ro")
 	for _, c := range volumeChecks {
-		t.Run(c.name, func(t *testing.T) { c.run(&trial{t, svc}, host) })
+		t.Run(c.name, func(t *testing.T) { gaps.Skip(t); c.run(&trial{t, svc}, host) })
 	}
 }
 
@@ -68,7 +69,7 @@ var volumeChecks = []struct {
 		b.refused("touch /forced/new", "echo >> /asked/note", "chmod 600 /asked/note", "mount -o remount,rw /asked")
 		record, err := t.svc.Get(t.Context(), b.id)
 		t.ok(err)
-		if got, want := fmt.Sprint(record.Volumes), fmt.Sprintf("[{%s /asked true} {%s /forced true}]", host.rw, host.ro); got != want {
+		if got, want := fmt.Sprint(record.Volumes), fmt.Sprintf("[{%s /asked true } {%s /forced true }]", host.rw, host.ro); got != want {
 			t.Errorf("the record has %s, want %s", got, want)
 		}
 	}},
@@ -80,7 +81,8 @@ var volumeChecks = []struct {
 	}},
 	{"NothingLeadsOutOfARoot", func(t *trial, host hostDirs) {
 		t.mounting(api.Volume{HostPath: host.rw, Path: "/v"}).
-			sh("cd /v; ln -s ../root-beside up; ln -s " + host.outside + " absolute; ln -s note within; ln -s loop loop; mkfifo pipe")
+			sh("cd /v; ln -s ../root-beside up; ln -s " + host.outside + " absolute; ln -s note within; ln -s loop loop")
+		t.ok(unix.Mkfifo(host.rw+"/pipe", 0o600))
 		for path, code := range map[string]api.Code{
 			host.outside: api.CodeVolumeDenied, host.rw + "/..": api.CodeVolumeDenied, host.rw + "/../root-beside": api.CodeVolumeDenied,
 			host.rw + "/up": api.CodeVolumeDenied, host.rw + "/absolute/note": api.CodeVolumeDenied,

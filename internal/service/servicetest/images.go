@@ -13,6 +13,7 @@ import (
 var imageChecks = []check{
 	{"ImportUseRemove", importUseRemove},
 	{"BadImports", badImports},
+	{"Build", build},
 	{"Pull", pull},
 	{"MissingImage", missingImage},
 	{"HostIsBuiltIn", hostIsBuiltIn},

@@ -126,14 +126,22 @@ var jobChecks = []check{
 			"99 /note text base64 dGV4dP8= command_not_found\n")
 		t.fails("an unknown sandbox", errorOf(t.svc.Events(t.ctx, unknownID, api.EventsRequest{})), api.CodeSandboxNotFound)
 	}},
+	{"UsageCountsTheDisk", func(t *trial) {
+		id := t.sandbox()
+		t.shell(id, "head -c 8M /dev/zero > /disk")
+		usage, err := t.svc.Usage(t.ctx, id)
+		if t.ok(err); usage.DiskBytes < 8<<20 {
+			t.Errorf("got %+v", usage)
+		}
+	}},
 	{"HealthUsageAndMetrics", func(t *trial) {
 		health, err := t.svc.Health(t.ctx)
 		t.ok(err)
 		t.equal("health", fmt.Sprint(health.Status, t.count(api.ListRequest{})), "ok0")
 		id := t.sandbox()
-		t.shell(id, "head -c 8M /dev/zero | tee /dev/shm/memory > /disk; sleep 900 &")
+		t.shell(id, "head -c 8M /dev/zero > /dev/shm/memory; sleep 900 &")
 		usage, err := t.svc.Usage(t.ctx, id)
-		if t.ok(err); usage.CPUSeconds <= 0 || usage.MemoryBytes < 8<<20 || usage.DiskBytes < 8<<20 || usage.Processes != 1 {
+		if t.ok(err); usage.CPUSeconds <= 0 || usage.MemoryBytes < 8<<20 || usage.Processes != 1 {
 			t.Errorf("got %+v", usage)
 		}
 		metrics, err := t.svc.Metrics(t.ctx)

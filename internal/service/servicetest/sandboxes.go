@@ -30,12 +30,11 @@ func defaults(t *trial) {
 	if !regexp.MustCompile(`^[a-z0-9]+$`).MatchString(s.ID) || s.ImageID == "" {
 		t.Errorf("ID %q, image ID %q", s.ID, s.ImageID)
 	}
-	t.equal("record", []any{s.State, s.Image, s.Runtime, s.CPUs, s.MemoryMB, s.DiskMB, s.ShmMB, s.PIDs},
-		[]any{api.StateRunning, api.HostImage, api.RuntimeNative, api.DefaultCPUs, api.DefaultMemoryMB, api.DefaultDiskMB, api.DefaultMemoryMB / 2, api.DefaultPIDs})
-	t.equal("TTL", s.ExpiresAt.Sub(s.CreatedAt).Round(time.Minute).Seconds(), api.DefaultTTLSeconds)
-
 	info, err := t.svc.Info(t.ctx)
 	t.ok(err)
+	t.equal("record", []any{s.State, s.Image, s.Runtime, s.CPUs, s.MemoryMB, s.DiskMB, s.ShmMB, s.PIDs},
+		[]any{api.StateRunning, api.HostImage, info.Runtimes[0], api.DefaultCPUs, api.DefaultMemoryMB, api.DefaultDiskMB, api.DefaultMemoryMB / 2, api.DefaultPIDs})
+	t.equal("TTL", s.ExpiresAt.Sub(s.CreatedAt).Round(time.Minute).Seconds(), api.DefaultTTLSeconds)
 	if info.ID == "" || info.Version == "" || info.CPUs < 1 || info.Sandboxes != 1 {
 		t.Errorf("info: %+v", info)
 	}

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/service"
@@ -15,7 +16,10 @@ import (
 )
 
 // Run checks every promise. It calls open once for each group of checks, for a Service with no sandboxes.
-func Run(t *testing.T, open func(*testing.T) service.Service) {
+func Run(t *testing.T, open func(*testing.T) service.Service) { RunExcept(t, open, nil) }
+
+// RunExcept is Run for a runtime that cannot keep them all.
+func RunExcept(t *testing.T, open func(*testing.T) service.Service, gaps testenv.Gaps) {
 	for _, group := range []struct {
 		name   string
 		checks []check
@@ -26,21 +30,34 @@ func Run(t *testing.T, open func(*testing.T) service.Service) {
 		{"Files", fileChecks},
 		{"Archives", archiveChecks},
 		{"Images", imageChecks},
+		{"Layers", layerChecks},
 		{"Shells", shellChecks},
 		{"Processes", processChecks},
 		{"Jobs", jobChecks},
 		{"Repeats", repeatChecks},
 		{"Volumes", volumeChecks},
+		{"Snapshots", snapshotChecks},
+		{"Pauses", pauseChecks},
+		{"Tasks", taskChecks},
 	} {
 		t.Run(group.name, func(t *testing.T) {
+			gaps.Skip(t)
 			svc := open(t)
 			for _, c := range group.checks {
-				t.Run(c.name, func(t *testing.T) { c.run(&trial{t, t.Context(), svc}) })
+				t.Run(c.name, func(t *testing.T) {
+					gaps.Skip(t)
+					ctx, cancel := context.WithTimeout(t.Context(), checkLimit)
+					defer cancel()
+					c.run(&trial{t, ctx, svc})
+				})
 			}
 		})
 	}
 	t.Run("Ports", func(t *testing.T) { RunPorts(t, open(t)) })
 }
+
+// checkLimit turns a hang into a failure. It is no speed target.
+const checkLimit = 3 * time.Minute
 
 type check struct {
 	name string

@@ -38,6 +38,19 @@ func (g *Group) GuestDir() string {
 	return g.Dir()
 }
 
+// WholeDir returns the cgroup for a runtime that is wholly within the limits, its guest included.
+func (g *Group) WholeDir() string { return g.WorkDir(PIDs) + "/whole" }
+
+// MakeWhole finishes a group with its WholeDir.
+func (g *Group) MakeWhole() error {
+	if g.root.V2 {
+		if err := enable(g.Dir(), g.root.controllers()); err != nil {
+			return err
+		}
+	}
+	return os.Mkdir(g.WholeDir(), 0o755)
+}
+
 // WorkDir returns the cgroup that holds a controller's limit, or "" if that is not in use.
 func (g *Group) WorkDir(controller string) string {
 	dir := g.root.Dirs[controller]
@@ -144,9 +157,12 @@ func whileBusy(try func() error) error {
 	}
 }
 
-// Guests lists the processes in the guest's cgroup: the guest, and on v1 any child that it has just forked.
+// Guests lists the processes in the guest's cgroup: the guest, and on v1 any child that it has just forked. Else it lists those in WholeDir.
 func (g *Group) Guests() ([]int, error) {
 	pids, err := readPIDs(g.GuestDir())
+	if len(pids) == 0 && ignoreMissing(err) == nil {
+		pids, err = readPIDs(g.WholeDir())
+	}
 	return pids, ignoreMissing(err)
 }
 

@@ -57,6 +57,19 @@ func (g *Group) Usage() (Usage, error) {
 	return u, c.err
 }
 
+// Overran reports whether the kernel has killed for the group's own memory limit, or has refused it a process.
+func (g *Group) Overran() (memory, processes bool) {
+	var c counters
+	file, _ := g.MemoryFiles()
+	events := c.text(file)
+	hits := field(events, "oom")
+	if dir := g.WorkDir(Memory); !g.root.V2 && dir != "" {
+		hits = c.number(dir+"/memory.failcnt") + c.number(dir+"/memory.memsw.failcnt")
+	}
+	// On v1 a refusal counts where the fork was.
+	return hits > 0 && field(events, "oom_kill") > 0, field(c.text(g.WorkDir(PIDs)+"/pids.events"), "max")+field(c.text(g.WholeDir()+"/pids.events"), "max") > 0
+}
+
 // HeldMemory is memory that the kernel cannot reclaim.
 type HeldMemory struct {
 	Bytes int64

@@ -34,18 +34,26 @@ type Disk struct {
 }
 
 // New makes a disk of at most sizeBytes, stored sparsely on the filesystem of dir.
-func New(dir string, sizeBytes int64) (*Disk, error) {
+func New(dir string, sizeBytes int64) (*Disk, error) { return newUnnamed(dir, sizeBytes, nil) }
+
+func newUnnamed(dir string, sizeBytes int64, key *Key) (*Disk, error) {
 	if sizeBytes < MinSize || sizeBytes > MaxSize {
 		return nil, fmt.Errorf("disk size %d is not between %d and %d bytes", sizeBytes, MinSize, int64(MaxSize))
 	}
-	layout := newLayout(sizeBytes)
 	backing, err := unix.Open(dir, unix.O_TMPFILE|unix.O_EXCL|unix.O_RDWR|unix.O_NOATIME|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("create a disk file in %s: %w", dir, err)
 	}
 	defer unix.Close(backing)
+	return newIn(backing, sizeBytes, key)
+}
+
+// newIn makes a disk in an empty file. The key may be nil.
+func newIn(backing int, sizeBytes int64, key *Key) (*Disk, error) {
+	layout := newLayout(sizeBytes)
+	layout.encrypts = key != nil
 	if err := unix.Ftruncate(backing, layout.bytes()); err != nil {
-		return nil, fmt.Errorf("grow a disk file in %s to %d bytes: %w", dir, layout.bytes(), err)
+		return nil, fmt.Errorf("grow a disk file to %d bytes: %w", layout.bytes(), err)
 	}
 
 	device, err := attach(backing)
@@ -60,25 +68,35 @@ func New(dir string, sizeBytes int64) (*Disk, error) {
 	// Only now, as attaching syncs the file.
 	image := layout.format()
 	if n, err := unix.Pwrite(backing, image, 0); n < len(image) {
-		return nil, fmt.Errorf("format a disk file in %s: %w", dir, cmp.Or[error](err, unix.ENOSPC))
+		return nil, fmt.Errorf("format a disk file: %w", cmp.Or[error](err, unix.ENOSPC))
 	}
 	// udev may have read the device while it was blank.
 	_ = unix.Fadvise(device.fd, 0, 0, unix.FADV_DONTNEED)
-	if err := device.seal(); err != nil {
-		return nil, err
-	}
-	// Whoever lost the race for this device may still have it open for writing.
-	mount, err := retryRaces(func() (int, error) { return detachedMount("ext4", device.path(), disposable) }, unix.EBUSY)
+	mount, err := device.mount(disposable)
 	if err != nil {
 		return nil, err
 	}
 	// One read now spares the overlay's mount several.
 	_ = unix.Fadvise(device.fd, 0, int64(len(image)), unix.FADV_WILLNEED)
 	d := &Disk{Mount: mount, Loop: device.number, ID: id, Size: sizeBytes}
-	if d.whenNew, err = freeSpaceOf(mount); err != nil {
+	if key != nil {
+		d.uses, err = maxUses, key.unlock(mount, "upper", "work")
+	}
+	if err == nil {
+		d.whenNew, err = freeSpaceOf(mount)
+	}
+	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
+}
+
+func (d *loopDevice) mount(flags []string) (int, error) {
+	if err := d.seal(); err != nil {
+		return -1, err
+	}
+	// Whoever lost the race for this device may still have it open for writing.
+	return retryRaces(func() (int, error) { return detachedMount("ext4", d.path(), flags) }, unix.EBUSY)
 }
 
 // Close closes Mount. The disk lives on while it is mounted anywhere. Close may be repeated, but not concurrently.

@@ -72,6 +72,7 @@ func (l layout) writeSuperblock(s record, now uint32) (uuid []byte) {
 		fileType, extents, flexBG        = 0x2, 0x40, 0x200
 		sparseSuper, largeFile, hugeFile = 0x1, 0x2, 0x8
 		uninitBG, dirNlink, extraIsize   = 0x10, 0x20, 0x40
+		encrypt                          = 0x10000
 		userXattr, acl                   = 0x4, 0x8
 	)
 	inodes := l.groups * l.inodesPerGroup
@@ -94,7 +95,9 @@ func (l layout) writeSuperblock(s record, now uint32) (uuid []byte) {
 	s.put32(0x54, firstInode)
 	s.put16(0x58, inodeSize)
 	s.put32(0x5c, extAttr|dirIndex|sparseSuper2)
-	s.put32(0x60, fileType|extents|flexBG)
+	if s.put32(0x60, fileType|extents|flexBG); l.encrypts {
+		s.put32(0x60, fileType|extents|flexBG|encrypt)
+	}
 	s.put32(0x64, sparseSuper|largeFile|hugeFile|uninitBG|dirNlink|extraIsize)
 	uuid = s[0x68:0x78]
 	rand.Read(uuid)

@@ -19,6 +19,7 @@ const (
 // lie with the rest.
 type layout struct {
 	blocks, groups, inodesPerGroup uint32
+	encrypts                       bool
 }
 
 func newLayout(sizeBytes int64) layout {

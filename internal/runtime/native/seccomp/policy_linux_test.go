@@ -37,6 +37,11 @@ func newMachine(t *testing.T, goarch string, info *arch.Info) machine {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return loadMachine(t, info, code)
+}
+
+func loadMachine(t *testing.T, info *arch.Info, code []unix.SockFilter) machine {
+	t.Helper()
 	var program []bpf.Instruction
 	for _, c := range code {
 		program = append(program, bpf.RawInstruction{Op: c.Code, Jt: c.Jt, Jf: c.Jf, K: c.K}.Disassemble())

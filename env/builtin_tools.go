@@ -18,23 +18,22 @@ const (
 	maxCallsInStep     = 32
 )
 
-func shellTools() []Tool {
-	text := func(name, description string, required bool) Parameter {
-		return Parameter{Name: name, Type: "string", Description: description, Required: required}
-	}
+func textParameter(name, description string, required bool) Parameter {
+	return Parameter{Name: name, Type: "string", Description: description, Required: required}
+}
+
+// workbenchTools takes where relative paths start, and the parameters of submit.
+func workbenchTools(dir string, submitted ...Parameter) []Tool {
 	return []Tool{
 		{
 			Name: "bash", Description: "Run a command. The shell keeps its directory and variables between calls.",
-			Parameters: []Parameter{text("command", "Shell text.", true)},
+			Parameters: []Parameter{textParameter("command", "Shell text.", true)},
 		},
 		{
 			Name: "write_file", Description: "Write a text file, making its folders.",
-			Parameters: []Parameter{text("path", "Absolute, or from "+workDir+".", true), text("content", "All of the file.", true)},
+			Parameters: []Parameter{textParameter("path", "Absolute, or from "+dir+".", true), textParameter("content", "All of the file.", true)},
 		},
-		{
-			Name: "submit", Description: "End the episode.", IsTerminal: true,
-			Parameters: []Parameter{text("answer", "The answer, if the task asks for one.", false)},
-		},
+		{Name: "submit", Description: "End the episode.", IsTerminal: true, Parameters: submitted},
 	}
 }
 
@@ -46,12 +45,25 @@ type turn struct {
 	submitted bool
 	answer    string
 	timeLeft  time.Duration // for all of its commands
+	prepare   func(context.Context) error
 }
 
-func (s *shellEpisode) takeTurn(ctx context.Context, action Action) (*turn, error) {
-	t := &turn{messages: []Object{action.message()}, timeLeft: seconds(s.params.TimeoutSeconds)}
+// after returns the state that the turn leads to.
+func (t *turn) after(state State) State {
+	seen := &state.Observation
+	seen.Messages, seen.ToolResults, seen.State = slices.Concat(seen.Messages, t.messages), t.results, &Content{Text: t.view}
+	state.Metadata.Step++
+	return state
+}
+
+// takeTurn calls prepare before each command, to have the sandbox started.
+func (w *workbench) takeTurn(ctx context.Context, action Action, limit time.Duration, prepare func(context.Context) error) (*turn, error) {
+	t := &turn{messages: []Object{action.message()}, timeLeft: limit, prepare: prepare}
 	if len(action.ToolCalls) == 0 {
-		if t.answer, t.submitted = s.extractor.Extract(action.Text); !t.submitted {
+		if w.extractor != nil {
+			t.answer, t.submitted = w.extractor.Extract(action.Text)
+		}
+		if !t.submitted {
 			t.view = "Call a tool. Call submit when you are done."
 			t.messages = append(t.messages, Object{"role": "user", "content": t.view})
 		}
@@ -60,7 +72,7 @@ func (s *shellEpisode) takeTurn(ctx context.Context, action Action) (*turn, erro
 		result := ToolResult{Status: ToolError, Error: "not run: the episode has ended, or this turn has used up its time or its calls"}
 		if !t.submitted && i < maxCallsInStep {
 			var err error
-			if result, err = s.callTool(ctx, t, call); err != nil {
+			if result, err = w.callTool(ctx, t, call); err != nil {
 				return nil, err
 			}
 		}
@@ -72,12 +84,12 @@ func (s *shellEpisode) takeTurn(ctx context.Context, action Action) (*turn, erro
 }
 
 // callTool returns an error only for a fault that is not the agent's.
-func (s *shellEpisode) callTool(ctx context.Context, t *turn, call ToolCall) (ToolResult, error) {
-	i := slices.IndexFunc(s.tools, func(tool Tool) bool { return tool.Name == call.Name })
+func (w *workbench) callTool(ctx context.Context, t *turn, call ToolCall) (ToolResult, error) {
+	i := slices.IndexFunc(w.tools, func(tool Tool) bool { return tool.Name == call.Name })
 	if i < 0 {
 		return ToolResult{Status: ToolInvalid, Error: fmt.Sprintf("there is no tool %.64q", call.Name)}, nil
 	}
-	args, err := textArguments(s.tools[i], call.Arguments)
+	args, err := textArguments(w.tools[i], call.Arguments)
 	if err != nil {
 		return ToolResult{Status: ToolInvalidArguments, Error: err.Error()}, nil //nolint:nilerr // it is the agent's to mend
 	}
@@ -92,13 +104,13 @@ func (s *shellEpisode) callTool(ctx context.Context, t *turn, call ToolCall) (To
 	if t.timeLeft <= 0 {
 		return ToolResult{Status: ToolError, Error: "not run: this turn has used up its time"}, nil
 	}
-	if err := s.prepare(ctx); err != nil {
+	if err := t.prepare(ctx); err != nil {
 		return ToolResult{}, err
 	}
 	req.TimeoutSeconds = t.timeLeft.Seconds()
-	result, err := s.exec(ctx, req)
+	result, err := w.exec(ctx, req)
 	if agentCaused(err) {
-		return ToolResult{Status: ToolError, Error: strings.ReplaceAll(err.Error(), s.sandbox, "sandbox")}, nil
+		return ToolResult{Status: ToolError, Error: strings.ReplaceAll(err.Error(), w.sandbox, "sandbox")}, nil
 	} else if err != nil {
 		return ToolResult{}, err
 	}
@@ -106,10 +118,11 @@ func (s *shellEpisode) callTool(ctx context.Context, t *turn, call ToolCall) (To
 	return toolResultOf(result), nil
 }
 
-// agentCaused is true of a wrecked sandbox, and of a command that cannot be sent.
+// agentCaused is true of a wrecked sandbox, of a command that cannot be sent, and of a tool whose program the agent has broken.
 func agentCaused(err error) bool {
 	e, ok := errors.AsType[*api.Error](err)
-	return ok && (e.Blame == api.BlameWorkload || e.Code == api.CodeInvalidRequest || e.Code == api.CodeTooLarge)
+	return ok && (e.Blame == api.BlameWorkload ||
+		slices.Contains([]api.Code{api.CodeInvalidRequest, api.CodeTooLarge, api.CodeCommandNotFound, api.CodeNotExecutable}, e.Code))
 }
 
 // textArguments checks a call to a tool whose parameters are all text. A number will do for one.

@@ -1,0 +1,66 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sandlot-rl/sandlot/api"
+)
+
+func (r *rig) startMonitoredNode(ctx context.Context) error {
+	if err := r.startWarmNode(ctx); err != nil {
+		return err
+	}
+	info, err := r.node.Info(ctx)
+	if err == nil && info.Monitoring != "on" {
+		err = errors.New("monitoring is " + info.Monitoring)
+	}
+	return err
+}
+
+// compile builds many small files, so that it is mostly the starts and opens that monitoring sees.
+const compile = `mkdir -p /c && cd /c && for i in $(seq 30); do
+	printf '#include <stdio.h>\n#include <stdlib.h>\n#include <pthread.h>\nint f%d(int n) { return printf("%%d", n * rand()); }\n' $i > f$i.c
+done && gcc -O2 -shared -fPIC -o lib.so f*.c`
+
+func measureMonitoring(ctx context.Context, r *rig, result *Result) error {
+	defer func() { r.nodeFlags = nil }()
+	rounds := max(1, r.PeerSamples/5)
+	var slower, fewer []float64
+	for round := range rounds {
+		var took, rate [2]float64 // on, off
+		for turn := range 2 {
+			off := (round + turn) % 2
+			start := r.startMonitoredNode
+			if r.nodeFlags = nil; off == 1 {
+				r.nodeFlags, start = []string{"--monitor=false"}, r.startWarmNode
+			}
+			if err := start(ctx); err != nil {
+				return err
+			}
+			id, err := r.launch(ctx)
+			if err != nil {
+				return err
+			}
+			compiles, err := sample(ctx, max(1, r.PeerSamples/10), operation(func(ctx context.Context) error { return r.exec(ctx, id, api.ExecRequest{Command: compile}) }).timed)
+			if err != nil {
+				return fmt.Errorf("compile with gcc: %w", err)
+			}
+			l, err := runLoad(ctx, r.Concurrency[0], r.lifecycle, lasting(r.Duration/15))
+			if err := errors.Join(err, l.firstError); err != nil {
+				return err
+			}
+			took[off], rate[off] = compiles.percentile(50), l.rate()
+		}
+		slower, fewer = append(slower, 100*(took[0]/took[1]-1)), append(fewer, 100*(1-rate[0]/rate[1]))
+	}
+	slices.Sort(slower)
+	slices.Sort(fewer)
+	result.add(figure("added to a compile, median", slower[rounds/2], "%").atMost(5), figure("taken from the lifecycle rate, median", fewer[rounds/2], "%").atMost(5))
+	result.note("%d rounds, each a node with and one without. Each compiles 30 small C files, then runs lifecycles for %v.", rounds, (r.Duration / 15).Round(time.Millisecond))
+	result.note("Single rounds gave %.1f to %.1f%%, and %.1f to %.1f%%.", slower[0], slower[rounds-1], fewer[0], fewer[rounds-1])
+	return nil
+}

@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/frontend/rest"
+)
+
+// door is who may reach a server, and how.
+type door struct {
+	address           string
+	certFile, keyFile string
+	sources           []string
+	requireSignatures bool
+}
+
+func (d *door) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&d.address, "listen", defaultListen, "listen on `ADDRESS`; port 0 picks a free one")
+	flags.Var(nonEmpty{&d.certFile}, "tls-cert", "serve HTTPS with the certificate chain in the PEM `FILE`, which is read again when it changes")
+	flags.Var(nonEmpty{&d.keyFile}, "tls-key", "its private key's PEM `FILE`")
+	flags.StringArrayVar(&d.sources, "allow-source", nil, "take requests only from the address or `CIDR` (repeatable)")
+	flags.BoolVar(&d.requireSignatures, "require-signatures", false, "take only signed requests")
+}
+
+func (d *door) options() (opts rest.Options, err error) {
+	for _, source := range d.sources {
+		prefix, err := netip.ParsePrefix(source)
+		if address, errAddress := netip.ParseAddr(source); errAddress == nil {
+			prefix = netip.PrefixFrom(address, address.BitLen())
+		} else if err != nil {
+			return opts, api.Errorf(api.CodeInvalidRequest, "--allow-source takes an address or a CIDR, not %q", source)
+		}
+		opts.Sources = append(opts.Sources, prefix)
+	}
+	opts.RequireSignatures = d.requireSignatures
+	return opts, nil
+}
+
+func (d *door) listen(log *slog.Logger) (_ net.Listener, url string, err error) {
+	if d.address == "" {
+		// An unset shell variable must not open the node on every interface.
+		return nil, "", api.Errorf(api.CodeInvalidRequest, "--listen is empty")
+	}
+	cert := &certificate{door: d, log: log}
+	if d.certFile != "" || d.keyFile != "" {
+		if _, err := cert.get(nil); err != nil {
+			return nil, "", api.Errorf(api.CodeInvalidRequest, "--tls-cert and --tls-key must name a certificate and its key: %w", err)
+		}
+	}
+	listener, err := net.Listen("tcp", d.address)
+	if err != nil {
+		return nil, "", api.Errorf(api.CodeInvalidRequest, "%w; choose another address with --listen", err)
+	}
+	if d.certFile == "" {
+		return listener, "http://" + listener.Addr().String(), nil
+	}
+	// HTTP/1.1 alone, which the connections to ports need.
+	return tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: cert.get}), "https://" + listener.Addr().String(), nil
+}
+
+// certificate follows its files, and keeps the last good pair while they are being replaced.
+type certificate struct {
+	door *door
+	log  *slog.Logger
+
+	mu      sync.Mutex
+	loaded  *tls.Certificate
+	changed [2]time.Time
+}
+
+func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	var changed [2]time.Time
+	for i, path := range [...]string{c.door.certFile, c.door.keyFile} {
+		if info, err := os.Stat(path); err == nil {
+			changed[i] = info.ModTime()
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.loaded == nil || changed != c.changed {
+		c.changed = changed
+		if pair, err := tls.LoadX509KeyPair(c.door.certFile, c.door.keyFile); err == nil {
+			c.loaded = &pair
+		} else if c.loaded == nil {
+			return nil, err
+		} else {
+			c.log.Warn("keeping the last certificate", "error", err)
+		}
+	}
+	return c.loaded, nil
+}

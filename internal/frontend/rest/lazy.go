@@ -1,0 +1,39 @@
+package rest
+
+import (
+	"io"
+
+	"github.com/sandlot-rl/sandlot/api"
+)
+
+func convertImage(c *call) error {
+	req, err := decode[api.ConvertRequest](c)
+	if err != nil {
+		return err
+	}
+	converted, err := c.svc.ConvertImage(c.ctx, req, func(progress api.PullProgress) {
+		_ = c.sendLine(api.ConvertEvent{Progress: &progress}) // a caller that has gone also ends c.ctx
+	})
+	switch {
+	case err == nil:
+		return c.sendLine(api.ConvertEvent{Converted: converted})
+	case c.begun:
+		return c.sendLine(api.ConvertEvent{Error: c.problem(err)})
+	}
+	return err
+}
+
+func readBlob(c *call) error {
+	req, err := decode[api.BlobRequest](c)
+	if err != nil {
+		return err
+	}
+	part, err := c.svc.ReadBlob(c.ctx, req)
+	if err != nil {
+		return err
+	}
+	defer part.Close()
+	c.begin(c.status, mediaBytes)
+	_, err = io.Copy(replyWriter{c.w}, part)
+	return err
+}

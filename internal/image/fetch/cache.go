@@ -1,0 +1,90 @@
+package fetch
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+)
+
+const (
+	memoryBytes = 64 << 20
+	// The memory is given back when nothing has arrived for this long.
+	memoryIdle = time.Minute
+)
+
+// cache keeps blocks in memory, and on disk if it has a share of that. A failure of the disk is only a miss.
+type cache struct {
+	memory *lru.Cache[blockID, block]
+	idle   *time.Timer
+
+	disk    *lru.Cache[blockID, *peer] // nil without a share
+	dir     string
+	makeDir func() error
+}
+
+func newCache(dir string, diskBytes int64) *cache {
+	c := &cache{dir: dir, makeDir: sync.OnceValue(func() error { return os.Mkdir(dir, 0o700) })}
+	c.memory, _ = lru.New[blockID, block](memoryBytes / BlockBytes) // the sizes are valid
+	c.idle = time.AfterFunc(memoryIdle, c.memory.Purge)
+	if diskBytes >= BlockBytes {
+		c.disk, _ = lru.NewWithEvict(int(diskBytes/BlockBytes), func(id blockID, _ *peer) { _ = os.Remove(c.file(id)) })
+	}
+	return c
+}
+
+func (c *cache) file(id blockID) string {
+	return filepath.Join(c.dir, fmt.Sprintf("%s-%d-%d", id.digest, id.size, id.number))
+}
+
+// recent does no I/O. A block that is missing has no data.
+func (c *cache) recent(id blockID) block {
+	b, _ := c.memory.Get(id)
+	return b.unlessShunned()
+}
+
+func (b block) unlessShunned() block {
+	if b.from != nil && b.from.hasLied() {
+		return block{}
+	}
+	return b
+}
+
+func (c *cache) get(id blockID) block {
+	if b := c.recent(id); b.data != nil || c.disk == nil {
+		return b
+	}
+	if from, found := c.disk.Get(id); found {
+		if data, _ := os.ReadFile(c.file(id)); int64(len(data)) == min(BlockBytes, id.size-id.number*BlockBytes) {
+			c.keep(id, block{data, from})
+			return block{data, from}.unlessShunned()
+		}
+	}
+	return block{}
+}
+
+func (c *cache) keep(id blockID, b block) {
+	c.memory.Add(id, b)
+	c.idle.Reset(memoryIdle)
+}
+
+func (c *cache) put(id blockID, b block) {
+	if c.keep(id, b); c.disk != nil && c.makeDir() == nil {
+		_ = os.WriteFile(c.file(id), b.data, 0o600) // get notices a short one
+		c.disk.Add(id, b.from)
+	}
+}
+
+func (c *cache) remove(id blockID) {
+	if c.memory.Remove(id); c.disk != nil {
+		c.disk.Remove(id)
+	}
+}
+
+func (c *cache) close() {
+	c.idle.Stop()
+	_ = os.RemoveAll(c.dir) // the next start clears what is left
+}

@@ -1,0 +1,239 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/image"
+	"github.com/sandlot-rl/sandlot/internal/snapshot"
+)
+
+// GetSnapshot returns a snapshot's record.
+func (n *Node) GetSnapshot(_ context.Context, ref string) (*api.Snapshot, error) {
+	snap, err := n.snapshots.Find(ref)
+	if err != nil {
+		return nil, err
+	}
+	defer snap.Release()
+	return snap.View(), nil
+}
+
+// ListSnapshots returns a page of snapshots, oldest first.
+func (n *Node) ListSnapshots(_ context.Context, req api.SnapshotListRequest) (*api.SnapshotList, error) {
+	records := slices.DeleteFunc(n.snapshots.Records(), func(r *snapshot.Record) bool {
+		return r.SandboxID != cmp.Or(req.SandboxID, r.SandboxID) || r.Job != cmp.Or(req.Job, r.Job) || !hasLabels(r.Labels, req.Labels)
+	})
+	records, next, err := page(records, req.Limit, req.Cursor, func(r *snapshot.Record) string { return position(r.CreatedAt, r.ID) })
+	if err != nil {
+		return nil, err
+	}
+	list := &api.SnapshotList{Snapshots: make([]api.Snapshot, len(records)), Next: next}
+	for i, r := range records {
+		list.Snapshots[i] = *r.View()
+	}
+	return list, nil
+}
+
+// UpdateSnapshot names a snapshot, or moves its end.
+func (n *Node) UpdateSnapshot(ctx context.Context, ref string, req api.SnapshotUpdate) (*api.Snapshot, error) {
+	ttl := *cmp.Or(req.TTLSeconds, new(float64))
+	if err := firstError(checkOptionalName("name", req.Name), checkSeconds("ttl_seconds", ttl)); err != nil {
+		return nil, err
+	}
+	if req.Name == "" && req.TTLSeconds == nil {
+		return nil, invalid("give a name, ttl_seconds or both")
+	}
+	return repeatable(ctx, n, "update snapshot "+ref, req, func(call) (*api.Snapshot, error) {
+		old, err := n.GetSnapshot(ctx, ref)
+		if err == nil {
+			err = n.fence(ctx, old.Job)
+		}
+		if err != nil {
+			return nil, err
+		}
+		leased := n.jobNamed(old.Job).hasLease()
+		return n.snapshots.Update(old.ID, func(r *snapshot.Record) {
+			if r.Name = cmp.Or(req.Name, r.Name); req.TTLSeconds != nil || !r.ChosenTTL {
+				setExpiry(r, ttl, leased)
+			}
+		})
+	})
+}
+
+// DeleteSnapshot returns once the disk that only this snapshot needed is free.
+func (n *Node) DeleteSnapshot(ctx context.Context, ref string) error {
+	old, missing := n.GetSnapshot(ctx, ref)
+	if missing != nil {
+		return nil //nolint:nilerr // it is gone already
+	}
+	if err := n.fence(ctx, old.Job); err != nil {
+		return err
+	}
+	if err := n.enter(); err != nil {
+		return err
+	}
+	defer n.busy.Done()
+	defer n.snapshots.Wait()
+	return n.snapshots.Delete(func(r *snapshot.Record) bool { return r.ID == old.ID })
+}
+
+// recoverSnapshots finishes what a crash or a reboot has left undone to unnamed snapshots.
+func (n *Node) recoverSnapshots() (errs error) {
+	for _, r := range n.snapshots.Records() {
+		var err error
+		switch j := n.jobNamed(r.Job); {
+		case r.Name != "":
+		case r.CreatedAt.Before(j.EndedAt):
+			err = n.snapshots.Delete(func(other *snapshot.Record) bool { return other.ID == r.ID })
+		case r.ExpiresAt.IsZero() && !j.hasLease():
+			_, err = n.snapshots.Update(r.ID, func(r *snapshot.Record) { setExpiry(r, 0, false) })
+		}
+		errs = errors.Join(errs, err)
+	}
+	return errs
+}
+
+// findOfImage holds and returns a snapshot that has the same image as something else.
+func (n *Node) findOfImage(ref, imageID string) (*snapshot.Snapshot, error) {
+	snap, err := n.snapshots.Find(ref)
+	if err == nil && snap.Record().ImageID != imageID {
+		defer snap.Release()
+		return nil, invalid("snapshot %q is of another image, or another version of it: %s", ref, snap.Record().Image)
+	}
+	return snap, err
+}
+
+// Diff lists what has changed in a sandbox.
+func (n *Node) Diff(ctx context.Context, id string, req api.DiffRequest) (*api.Diff, error) {
+	if err := validateDiff(&req); err != nil {
+		return nil, err
+	}
+	var origin *snapshot.Snapshot
+	now, err := n.captureByID(ctx, id, false, func(s *sandbox) { origin = s.origin.Hold() })
+	if err != nil {
+		return nil, err
+	}
+	defer now.Release()
+	defer origin.Release()
+	return n.diff(ctx, origin, now, req)
+}
+
+// DiffSnapshot lists what a snapshot changes.
+func (n *Node) DiffSnapshot(ctx context.Context, ref string, req api.DiffRequest) (diff *api.Diff, err error) {
+	if err := validateDiff(&req); err != nil {
+		return nil, err
+	}
+	err = n.withSnapshot(ctx, ref, func(ctx context.Context, snap *snapshot.Snapshot) error {
+		diff, err = n.diff(ctx, nil, snap, req)
+		return err
+	})
+	return diff, err
+}
+
+func (n *Node) diff(ctx context.Context, from, to *snapshot.Snapshot, req api.DiffRequest) (_ *api.Diff, err error) {
+	if req.From != "" {
+		if from, err = n.findOfImage(req.From, to.Record().ImageID); err != nil {
+			return nil, err
+		}
+		defer from.Release()
+		if err := checkSameParts(from, to.Record().Parts, false); err != nil {
+			return nil, err
+		}
+	}
+	return to.Diff(ctx, from, req.Path, req.Limit)
+}
+
+func validateDiff(req *api.DiffRequest) error {
+	setDefault(&req.Limit, api.DefaultDiffSize)
+	setDefault(&req.Path, "/")
+	err := firstError(checkOptionalName("from", req.From), checkAbsolute("path", req.Path), checkCount("limit", req.Limit, api.MaxDiffSize))
+	req.Path = path.Clean(req.Path)
+	return err
+}
+
+// withSnapshot runs work with the snapshot held, and a context that also ends with the node.
+func (n *Node) withSnapshot(ctx context.Context, ref string, work func(context.Context, *snapshot.Snapshot) error) error {
+	if err := n.enter(); err != nil {
+		return err
+	}
+	defer n.busy.Done()
+	snap, err := n.snapshots.Find(ref)
+	if err != nil {
+		return err
+	}
+	defer snap.Release()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(n.closing, cancel)()
+	if err = work(ctx, snap); err != nil && n.closing.Err() != nil {
+		return errClosed
+	}
+	return err
+}
+
+// export calls use with the makings of an image of the snapshot.
+func (n *Node) export(ctx context.Context, ref string, use func(context.Context, *image.Lease, image.Config, func(io.Writer) error) error) error {
+	return n.withSnapshot(ctx, ref, func(ctx context.Context, snap *snapshot.Snapshot) error {
+		r := snap.Record()
+		st, err := n.store.unpackSettings(r.Settings)
+		if err != nil {
+			return err
+		}
+		lease, err := n.holdRoot(r.Image, r.ImageID, r.ImageLayers, r.Parts)
+		if err != nil {
+			return err
+		}
+		defer lease.Release()
+		return use(ctx, lease, st.config(), func(w io.Writer) error { return snap.WriteLayer(ctx, w) })
+	})
+}
+
+// TagSnapshot makes an image of a snapshot's files, with its sandbox's env, user and working directory.
+func (n *Node) TagSnapshot(ctx context.Context, ref string, req api.TagRequest) (*api.Image, error) {
+	return repeatable(ctx, n, "tag "+ref, req, func(call) (tagged *api.Image, err error) {
+		err = n.export(ctx, ref, func(ctx context.Context, base *image.Lease, config image.Config, write func(io.Writer) error) error {
+			if req.ChangesOnly {
+				tagged, err = n.images.DeriveLayer(ctx, req.Image, write)
+				return err
+			}
+			tagged, err = n.images.Derive(ctx, req.Image, base, config, write)
+			return err
+		})
+		return tagged, err
+	})
+}
+
+// PushImage sends an image or a snapshot to a registry.
+func (n *Node) PushImage(ctx context.Context, req api.PushRequest) (*api.Pushed, error) {
+	if (req.Image == "") == (req.Snapshot == "") {
+		return nil, invalid("give exactly one of image and snapshot")
+	}
+	return repeatable(ctx, n, "push", req, func(call) (pushed *api.Pushed, err error) {
+		defer n.observe("push", time.Now(), &err)
+		push := func(ctx context.Context, base *image.Lease, config image.Config, write func(io.Writer) error) error {
+			// Or it could come back, from a registry that is allowed, as another image.
+			if err := n.images.Vet(ctx, base); err != nil {
+				return err
+			}
+			pushed, err = n.images.Push(ctx, base, config, write, req.Reference)
+			return err
+		}
+		if req.Snapshot != "" {
+			err = n.export(ctx, req.Snapshot, push)
+			return pushed, err
+		}
+		lease, err := n.images.AcquirePresent(req.Image)
+		if err != nil {
+			return nil, err
+		}
+		defer lease.Release()
+		err = push(ctx, lease, lease.Config, nil)
+		return pushed, err
+	})
+}

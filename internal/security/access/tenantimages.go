@@ -1,0 +1,100 @@
+package access
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/sandlot-rl/sandlot/api"
+)
+
+// privateDomain is no registry's, and has a part for each project's images.
+const privateDomain = ".project.invalid"
+
+func isPrivate(image string) bool { return strings.Contains(strings.ToLower(image), privateDomain) }
+
+var (
+	// registryPart is the host and any port of a name that has a registry.
+	registryPart = regexp.MustCompile(`^([\w.-]+)(:\d+)/|^([\w-]+\.[\w.-]+)/`)
+	// privatePart is what ownImage makes of it.
+	privatePart = regexp.MustCompile(`([a-z0-9.-]+)` + regexp.QuoteMeta(privateDomain) + `(?:(:\d+)/([^/]+)|/)`)
+)
+
+// ownImage returns the store's name for one of the project's. A registry's port moves to the front, the only place for one.
+func (t *tenant) ownImage(name string) string {
+	if strings.TrimSuffix(name, ":latest") == api.HostImage { // which the store reserves
+		return name
+	}
+	part := registryPart.FindStringSubmatch(name)
+	if part == nil {
+		return t.id + privateDomain + "/" + name
+	}
+	return t.id + privateDomain + part[2] + "/" + strings.ToLower(part[1]+part[3]) + "/" + name[len(part[0]):]
+}
+
+// stripImage undoes ownImage, in a name or in text that has some.
+func (t *tenant) stripImage(text *string) {
+	if !strings.Contains(*text, privateDomain) {
+		return
+	}
+	*text = privatePart.ReplaceAllStringFunc(*text, func(found string) string {
+		if part := privatePart.FindStringSubmatch(found); part[1] == t.id {
+			return part[3] + part[2]
+		}
+		return found
+	})
+}
+
+func (t *tenant) ownsImage(image api.Image) bool {
+	return strings.HasPrefix(image.Name, t.id+privateDomain)
+}
+
+// imageName is qualifyImages for one name.
+func (t *tenant) imageName(ctx context.Context, name string) (string, error) {
+	err := t.qualifyImages(ctx, []*string{&name})
+	return name, err
+}
+
+// qualifyImages prefers the project's own images to shared ones.
+func (t *tenant) qualifyImages(ctx context.Context, names []*string) error {
+	names = slices.DeleteFunc(slices.Clone(names), func(name *string) bool { return *name == "" || *name == api.HostImage })
+	if len(names) == 0 {
+		return nil
+	}
+	list, err := t.all.ListImages(ctx)
+	if err != nil {
+		return err
+	}
+	owned := map[string]bool{}
+	for _, image := range list.Images {
+		if t.ownsImage(image) {
+			owned[image.Name] = true
+		}
+	}
+	for _, name := range names {
+		if isPrivate(*name) {
+			return api.Errorf(api.CodeImageNotFound, "there is no image %.100q", *name)
+		}
+		own := t.ownImage(strings.TrimSuffix(*name, ":latest"))
+		if owned[own] {
+			*name = own
+		} else if claimed, err := t.claims.has(own); err != nil {
+			return err
+		} else if claimed {
+			return api.Errorf(api.CodeImageNotFound, "the project's image %.100q was evicted, or removed by the operator: import it again, or remove its name", *name)
+		}
+	}
+	return nil
+}
+
+// claim takes the reply to a call that has made an image.
+func (t *tenant) claim(image *api.Image, err error) (*api.Image, error) {
+	if err == nil {
+		err = t.claims.add(image.Name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return show[api.Image](t)(image, nil)
+}
