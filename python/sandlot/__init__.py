@@ -8,34 +8,71 @@ from .errors import ClientError, PlatformError, SandlotError, WorkloadError
 
 if TYPE_CHECKING:
     from . import env as env
-    from ._client import AsyncClient, AsyncJob
+    from ._client import AsyncClient
     from ._commands import AsyncProcess, AsyncStream
-    from ._options import CreateOptions, ExecOptions, File, IOLimits, Run, Volume
+    from ._group import Member, run_group, run_group_async
+    from ._job import AsyncJob
+    from ._options import (
+        CreateOptions,
+        ExecOptions,
+        File,
+        ForkOptions,
+        IOLimits,
+        Network,
+        Quota,
+        Run,
+        SnapshotSchedule,
+        Volume,
+    )
     from ._ports import AsyncConnection
     from ._records import (
+        Artifact,
+        AuditEntry,
+        BuildEvent,
+        Change,
+        Check,
+        Converted,
+        Diff,
         ExecResult,
+        Finding,
+        GradeResult,
+        GradeTimings,
         Health,
         HTTPReply,
         Image,
+        JobChange,
         JobInfo,
+        Key,
         MemoryUse,
         NodeInfo,
         Output,
+        PendingCommand,
+        Prefetch,
         ProcessInfo,
+        Project,
         RunResult,
         SandboxInfo,
+        Scan,
         ShellStatus,
+        SnapshotInfo,
+        TaskCheck,
+        TaskInfo,
+        TaskVariable,
         Usage,
+        VerifierRun,
+        Vulnerability,
     )
     from ._sandbox import AsyncSandbox, AsyncShell
-    from ._sync import Client, Connection, Job, Process, Sandbox, Shell, Stream
+    from ._snapshot import AsyncSnapshot
+    from ._sync import Client, Connection, Job, Process, Sandbox, Shell, Snapshot, Stream, Task
+    from ._task import AsyncTask
 else:
     # httpx and asyncio take a tenth of a second to import, so they wait for their first use.
     def __getattr__(name):
         if name == "env":
             return importlib.import_module(".env", __name__)
         if name in __all__:
-            for home in ("_records", "_options", "_sync"):
+            for home in ("_records", "_options", "_sync", "_group"):
                 if found := getattr(importlib.import_module("." + home, __name__), name, None):
                     globals()[name] = found
                     return found
@@ -46,41 +83,74 @@ else:
 
 
 __all__ = [
+    "Artifact",
     "AsyncClient",
     "AsyncConnection",
     "AsyncJob",
     "AsyncProcess",
     "AsyncSandbox",
     "AsyncShell",
+    "AsyncSnapshot",
     "AsyncStream",
+    "AsyncTask",
+    "AuditEntry",
+    "BuildEvent",
+    "Change",
+    "Check",
     "Client",
     "ClientError",
     "Connection",
+    "Converted",
     "CreateOptions",
+    "Diff",
     "ExecOptions",
     "ExecResult",
     "File",
+    "Finding",
+    "ForkOptions",
+    "GradeResult",
+    "GradeTimings",
     "HTTPReply",
     "Health",
     "IOLimits",
     "Image",
     "Job",
+    "JobChange",
     "JobInfo",
+    "Key",
+    "Member",
     "MemoryUse",
+    "Network",
     "NodeInfo",
     "Output",
+    "PendingCommand",
     "PlatformError",
+    "Prefetch",
     "Process",
     "ProcessInfo",
+    "Project",
+    "Quota",
     "Run",
     "RunResult",
     "Sandbox",
     "SandboxInfo",
     "SandlotError",
+    "Scan",
     "Shell",
     "ShellStatus",
+    "Snapshot",
+    "SnapshotInfo",
+    "SnapshotSchedule",
     "Stream",
+    "Task",
+    "TaskCheck",
+    "TaskInfo",
+    "TaskVariable",
     "Usage",
+    "VerifierRun",
     "Volume",
+    "Vulnerability",
     "WorkloadError",
+    "run_group",
+    "run_group_async",
 ]

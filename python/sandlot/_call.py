@@ -74,8 +74,9 @@ class Call:
         if given := {name: value for name, value in (query or {}).items() if value is not None}:
             self.target += "?" + urlencode(given, doseq=True, errors="surrogateescape")
         self.headers: dict[str, str] = {}
-        if json is not None:
-            upload = upload_of(_encode(json))
+        self.json_body = None if json is None else _encode(json)
+        if self.json_body is not None:
+            upload = upload_of(self.json_body)
             self.headers["content-type"] = "application/json"
         if self.method == "POST":
             self.headers["idempotency-key"] = _key_header(key)

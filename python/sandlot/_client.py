@@ -1,40 +1,55 @@
-"""A node, and its jobs."""
+"""A node."""
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
-from . import _decode, _sandbox
+from . import _decode, _sandbox, _snapshot
+from ._admin import Administration
+from ._builds import Builds
 from ._call import Call, Content, upload_of
 from ._drivers import Asyncio
 from ._endpoint import Endpoint
-from ._handle import Scoped, opening
-from ._lease import Lease, renewal
-from ._options import Command, CreateOptions, Run, RunOptions, create_body, run_body
-from ._records import Health, Image, JobInfo, NodeInfo, RunResult, SandboxInfo
+from ._handle import opening
+from ._job import AsyncJob
+from ._layers import Layers, counting, follow_pull
+from ._lazy import LazyLoading
+from ._lease import renewal
+from ._local import signs_by_default
+from ._options import Action, Command, CreateOptions, Run, RunOptions, create_body, run_body
+from ._records import Finding, Health, Image, JobChange, JobInfo, NodeInfo, RunResult, SandboxInfo, Scan, SnapshotInfo
 from ._sandbox import AsyncSandbox
 from ._session import RETRY_SECONDS, Session, default_endpoint
+from ._snapshot import AsyncSnapshot
+from ._task import Tasks
 from .errors import ClientError, SandlotError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class AsyncClient(Scoped):
+class AsyncClient(Administration, Builds, Layers, LazyLoading, Tasks):
     """Calls one node. With no URL, that is the one at SANDLOT_URL, or else a private one.
 
     A call that fails in a retryable way is repeated for `retry_for` seconds after its first failure.
     """
 
-    def __init__(self, url: str | None = None, key: str | None = None, *, retry_for: float = RETRY_SECONDS) -> None:
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        retry_for: float = RETRY_SECONDS,
+        sign: bool | None = None,
+    ) -> None:
+        sign = signs_by_default() if sign is None else sign
         if url is None and key is None:
-            endpoint = default_endpoint()
+            endpoint = default_endpoint(sign)
         else:
             url = os.environ.get("SANDLOT_URL", "") if url is None else url
-            endpoint = Endpoint(url, os.environ.get("SANDLOT_API_KEY", "") if key is None else key)
+            endpoint = Endpoint(url, os.environ.get("SANDLOT_API_KEY", "") if key is None else key, sign)
         self._session = Session(endpoint, Asyncio(), retry_for)
         self.url = endpoint.url
 
@@ -90,16 +105,22 @@ class AsyncClient(Scoped):
         self, *, job: str | None = None, labels: Mapping[str, str] | None = None, page_size: int | None = None
     ) -> list[AsyncSandbox]:
         """Return the sandboxes that match all that is given, oldest first, from every page."""
-        found, cursor = [], None
-        while cursor != "":
-            call = Call("GET /v1/sandboxes", query=_selector(job, labels) | {"limit": page_size, "cursor": cursor})
-            page, cursor = await self._session.fetch(call, lambda wire: (self._handles(wire), _decode.cursor(wire)))
-            found += page
-        return found
+        query = _selector(job, labels) | {"limit": page_size}
+        return await self._session.pages(
+            lambda at: Call("GET /v1/sandboxes", query=query | {"cursor": at}), self._handles
+        )
 
-    def events(self, sandbox_id: str, *, page_size: int | None = None) -> AsyncGenerator[dict[str, Any], None]:
-        """Yield a sandbox's trajectory in the API's form, also after it is gone."""
-        return _sandbox.events(self._session, sandbox_id, page_size)
+    def events(
+        self, sandbox_id: str, *, page_size: int | None = None, follow: bool = False
+    ) -> AsyncGenerator[dict[str, Any], None]:
+        """Yield a sandbox's trajectory in the API's form, also after it is gone. `follow` goes on until it is."""
+        return _sandbox.events(self._session, sandbox_id, page_size, follow)
+
+    async def findings(
+        self, *, sandbox: str | None = None, job: str | None = None, project: str | None = None
+    ) -> list[Finding]:
+        """Return the signs of cheating, oldest first, also of sandboxes that are gone."""
+        return await _sandbox.findings(self._session, sandbox, _selector(job, None)["job"], project)
 
     async def destroy(self, sandbox_id: str) -> None:
         """Return once all of a sandbox is gone. An unknown ID is no error."""
@@ -107,7 +128,7 @@ class AsyncClient(Scoped):
 
     async def destroy_matching(self, *, job: str | None = None, labels: Mapping[str, str] | None = None) -> int:
         """Destroy the sandboxes that match all that is given, and return how many."""
-        return await self._session.fetch(Call("DELETE /v1/sandboxes", query=_selector(job, labels)), _count)
+        return await self._session.fetch(Call("DELETE /v1/sandboxes", query=_selector(job, labels)), _decode.count)
 
     async def run(
         self, command: Command, *, idempotency_key: str | None = None, **options: Unpack[RunOptions]
@@ -132,10 +153,54 @@ class AsyncClient(Scoped):
         return await self._session.fetch(call, parse) if bodies else []
 
     @opening
-    async def job(self, name: str | None = None, *, lease_seconds: float = 0, priority: int = 0) -> AsyncJob:
-        """Open a job, and renew its lease until it is closed. If this process dies, its sandboxes go."""
-        body = {"name": name or "", "lease_seconds": lease_seconds, "priority": priority}
-        return AsyncJob(self, await self._session.record(Call("POST /v1/jobs", json=body), JobInfo))
+    async def get_snapshot(self, ref: str) -> AsyncSnapshot:
+        """Return a handle of the snapshot with this ID or name."""
+        return await _snapshot.get(self._session, ref)
+
+    async def snapshots(
+        self,
+        *,
+        sandbox: str | None = None,
+        job: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        page_size: int | None = None,
+    ) -> list[AsyncSnapshot]:
+        """Return the snapshots that match all that is given, oldest first, from every page."""
+        query = _selector(job, labels) | {"sandbox": sandbox, "limit": page_size}
+        parse = _decode.records(SnapshotInfo, "snapshots")
+        found = await self._session.pages(lambda at: Call("GET /v1/snapshots", query=query | {"cursor": at}), parse)
+        return [AsyncSnapshot(self._session, info) for info in found]
+
+    async def delete_snapshot(self, ref: str) -> None:
+        """Delete the snapshot with this ID or name. An unknown one is no error."""
+        await _snapshot.delete(self._session, ref)
+
+    @opening
+    async def job(
+        self,
+        name: str | None = None,
+        *,
+        lease_seconds: float = 0,
+        priority: int = 0,
+        on_lapse: Action | None = None,
+        park_seconds: float = 0,
+        on_finding: Literal["report", "pause", "kill"] | None = None,
+        images: Sequence[str] | None = None,
+        datasets: Sequence[str] | None = None,
+    ) -> AsyncJob:
+        """Open a job, and renew its lease until it is closed. If this process dies, its sandboxes go, or are parked.
+
+        A job that parks is taken over from whoever has it, and this client's calls then act as its owner.
+        The node fetches `images` and `datasets` in the background, and keeps them while the job lives.
+        """
+        body = {"name": name or "", "lease_seconds": lease_seconds, "priority": priority, "park_seconds": park_seconds}
+        self._session.owners.pop(name or "", None)
+        ahead = {"images": images, "datasets": datasets}
+        call = Call("POST /v1/jobs", json=body | {"on_lapse": on_lapse, "on_finding": on_finding} | ahead)
+        info = await self._session.record(call, JobInfo)
+        if info.owner:
+            self._session.owners[info.name] = info.owner
+        return AsyncJob(self, info)
 
     async def jobs(self) -> list[JobInfo]:
         """Return every job, in order of name."""
@@ -151,98 +216,62 @@ class AsyncClient(Scoped):
 
     async def delete_job(self, name: str) -> int:
         """End a job, destroy its sandboxes and return how many. An unknown name is no error."""
-        return await self._session.fetch(Call("DELETE /v1/jobs/{name}", name), _count)
+        return await self._session.fetch(Call("DELETE /v1/jobs/{name}", name), _decode.count)
+
+    async def pause_job(self, name: str, *, hibernate: bool = False) -> JobChange:
+        """Pause each of a job's sandboxes."""
+        call = Call("POST /v1/jobs/{name}/pause", name, json={"hibernate": hibernate})
+        return await self._session.fetch(call, _decode.job_change)
+
+    async def resume_job(self, name: str) -> JobChange:
+        """Resume each of a job's sandboxes."""
+        return await self._session.fetch(Call("POST /v1/jobs/{name}/resume", name), _decode.job_change)
 
     async def images(self) -> list[Image]:
         """Return every image in the node's store."""
         return await self._session.fetch(Call("GET /v1/images"), _decode.records(Image, "images"))
 
-    async def pull_image(self, image: str, *, progress: Callable[[int, int], object] | None = None) -> Image:
-        """Fetch an image, or refresh its tag. `progress` gets the bytes done and the total."""
-        call = Call("POST /v1/images/pull", json={"image": image})
+    async def pull_image(
+        self, image: str, *, whole: bool = False, progress: Callable[[int, int], object] | None = None
+    ) -> Image:
+        """Fetch an image, or refresh its tag. `progress` gets the bytes done and the total.
 
-        async def attempt() -> Image:
-            reply = await self._session.send(call)
-            try:
-                while True:
-                    line = await reply.read_line()
-                    with _decode.reading_reply():
-                        event = json.loads(line)
-                        if event.get("error"):
-                            raise _decode.error(event["error"])
-                        if event.get("image"):
-                            return _decode.record(Image, event["image"])
-                        step = event.get("progress")
-                        counts = (step["done_bytes"], step["total_bytes"]) if step else None
-                    if progress and counts:
-                        progress(*counts)
-            finally:
-                await reply.close()
+        A lazy image's files are fetched as they are read, unless it is pulled `whole`.
+        """
+        call = Call("POST /v1/images/pull", json={"image": image, "whole": whole or None})
+        return await follow_pull(self._session, call, progress)
 
-        return await self._session.retry(call, attempt)
+    async def import_image(
+        self, name: str, archive: os.PathLike[str] | Content, *, progress: Callable[[int], object] | None = None
+    ) -> Image:
+        """Store a `docker save` archive, an OCI archive or a root filesystem tar: its path, or its content.
 
-    async def import_image(self, name: str, archive: os.PathLike[str] | Content) -> Image:
-        """Store a `docker save` archive, an OCI archive or a root filesystem tar: its path, or its content."""
+        `progress` gets the bytes sent so far, perhaps on another thread.
+        """
         if isinstance(archive, str | os.PathLike):
             with open(archive, "rb") as file:
-                return await self.import_image(name, file)
-        call = Call("PUT /v1/images", query={"name": name}, upload=upload_of(archive))
+                return await self.import_image(name, file, progress=progress)
+        call = Call("PUT /v1/images", query={"name": name}, upload=counting(upload_of(archive), progress))
         return await self._session.record(call, Image)
+
+    async def image_scan(self, name: str) -> Scan:
+        """Return what the scanner of the node's image policy last found in an image."""
+        return await self._session.record(Call("GET /v1/images/scan", query={"name": name}), Scan)
+
+    async def scan_image(self, name: str) -> Scan:
+        """Scan an image now. What is found raises nothing: see `passed`."""
+        return await self._session.record(Call("POST /v1/images/scan", json={"image": name}), Scan)
+
+    async def push_image(self, name: str, reference: str) -> str:
+        """Send an image to a registry, and return its manifest's digest."""
+        return await _snapshot.push(self._session, {"image": name, "reference": reference})
 
     async def remove_image(self, name: str) -> None:
         """Remove an image that no sandbox uses."""
         await self._session.do(Call("DELETE /v1/images", query={"name": name}))
 
     def _handles(self, wire: Any) -> list[AsyncSandbox]:
-        return [AsyncSandbox(self._session, info) for info in _decode.records(SandboxInfo, "sandboxes")(wire)]
-
-
-class AsyncJob(Scoped):
-    """A group of sandboxes under a lease. Only the process that opened it renews it; a copy does not."""
-
-    def __init__(self, client: AsyncClient, info: JobInfo) -> None:
-        self._session, self._client, self.name = client._session, client, info.name
-        self._lease: Lease | None = Lease(self._session, info)
-
-    def __repr__(self) -> str:
-        return f"<AsyncJob {self.name}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_lease": None}
-
-    @property
-    def error(self) -> SandlotError | None:
-        """Why the lease was lost, if it was."""
-        return self._lease.error if self._lease else None
-
-    @opening
-    async def create(self, *, idempotency_key: str | None = None, **options: Unpack[CreateOptions]) -> AsyncSandbox:
-        """Create a sandbox in this job."""
-        options["job"] = self.name
-        return await self._client.create(idempotency_key=idempotency_key, **options)
-
-    async def create_batch(
-        self, count: int, *, idempotency_key: str | None = None, **options: Unpack[CreateOptions]
-    ) -> list[AsyncSandbox]:
-        """Create several like sandboxes in this job, all or none."""
-        options["job"] = self.name
-        return await self._client.create_batch(count, idempotency_key=idempotency_key, **options)
-
-    async def sandboxes(self) -> list[AsyncSandbox]:
-        """Return its sandboxes, oldest first."""
-        return await self._client.sandboxes(job=self.name)
-
-    def abandon(self) -> None:
-        """Stop renewing. The job lasts until its lease lapses, unless another process keeps it."""
-        if self._lease:
-            self._lease.stop()
-
-    async def close(self) -> int:
-        """Stop renewing, end the job, destroy its sandboxes and return how many."""
-        self.abandon()
-        return await self._client.delete_job(self.name)
-
-    _end = close
+        return _sandbox.handles(self._session, wire)
 
 
 def _selector(job: str | None, labels: Mapping[str, str] | None) -> dict[str, Any]:
@@ -253,7 +282,3 @@ def _selector(job: str | None, labels: Mapping[str, str] | None) -> dict[str, An
         if "=" in key:
             raise ClientError("invalid_request", f"label key {key[:40]!r} holds an equals sign")
     return {"job": job, "label": [f"{key}={value}" for key, value in labels.items()] if labels else None}
-
-
-def _count(wire: Any) -> int:
-    return int(wire["count"])

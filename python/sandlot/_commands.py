@@ -221,8 +221,8 @@ class AsyncProcess(RunningCommand):
             # A cancel that finds nothing would hit the next process of this name.
             if not (await self.refresh()).result:
                 await self.cancel()
-        except ClientError as error:
-            if error.code not in ("exec_not_found", "sandbox_not_found"):
+        except SandlotError as error:
+            if error.code not in ("exec_not_found", "sandbox_not_found", "sandbox_lost"):
                 raise
 
 

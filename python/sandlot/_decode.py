@@ -6,6 +6,7 @@ import base64
 import contextlib
 import dataclasses
 import functools
+import math
 import re
 import types
 import typing
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ._records import ExecResult, RunResult
+from ._records import Change, ExecResult, GradeResult, JobChange, RunResult
 from .errors import PlatformError, SandlotError, _blamed
 
 T = TypeVar("T")
@@ -41,6 +42,10 @@ def cursor(wire: Any) -> str:
     return str(wire.get("next") or "")
 
 
+def count(wire: Any) -> int:
+    return int(wire["count"])
+
+
 def exact_bytes(text: str) -> bytes:
     return base64.b64decode(text, validate=True)
 
@@ -66,6 +71,33 @@ def run_result(wire: Any) -> RunResult:
     )
 
 
+def job_change(wire: Any) -> JobChange:
+    return JobChange(count(wire), {each["sandbox_id"]: error(each["error"]) for each in wire.get("failures") or []})
+
+
+def changes(wire: Any) -> list[Change]:
+    def path(entry: Any) -> Any:
+        raw = entry.get("raw_path")
+        return exact_bytes(raw).decode(errors="surrogateescape") if raw else entry["path"]
+
+    return [Change(path(entry), entry["kind"]) for entry in wire or []]
+
+
+def text_result(wire: Any) -> ExecResult:
+    """Read the result of a command whose output is text, not base64."""
+    result = record(ExecResult, wire | {"stdout": None, "stderr": None})
+    return dataclasses.replace(result, raw_stdout=wire["stdout"].encode(), raw_stderr=wire["stderr"].encode())
+
+
+def grade_result(wire: Any) -> GradeResult:
+    result = record(GradeResult, wire)
+    if (result.reward is None) == (result.cause is None) or not math.isfinite(result.reward or 0):
+        raise ValueError("a grade has either a finite reward or a cause")
+    # Go writes 1.0 as 1, and a tensor of those would be of integers.
+    reward = None if result.reward is None else float(result.reward)
+    return dataclasses.replace(result, reward=reward, rewards={name: float(n) for name, n in result.rewards.items()})
+
+
 @functools.cache
 def _readers(kind: Any) -> list[tuple[str, str, Callable[[Any], Any]]]:
     hints = typing.get_type_hints(kind)
@@ -79,8 +111,16 @@ def _reader(hint: Any) -> Callable[[Any], Any]:
         return exact_bytes
     if hint is datetime:
         return _time
+    if hint is SandlotError:
+        return error
+    if hint == list[Change]:
+        return changes
+    if hint == dict[str, SandlotError]:
+        return lambda failures: {each["image"]: error(each["error"]) for each in failures}
     if hasattr(hint, "__dataclass_fields__"):
         return functools.partial(record, hint)
+    if typing.get_origin(hint) is list and hasattr(kind := typing.get_args(hint)[0], "__dataclass_fields__"):
+        return lambda wire: [record(kind, entry) for entry in _typed(list, wire)]
     return functools.partial(_typed, int | float if hint is float else typing.get_origin(hint) or hint)
 
 

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 import httpx
 
 from ._call import Body, Call
+from ._sign import sign
 from .errors import ClientError
 
 _CONNECT_SECONDS = 30
@@ -21,7 +22,8 @@ _IDLE_SECONDS = 90
 
 
 class Endpoint:
-    def __init__(self, url: str, key: str) -> None:
+    def __init__(self, url: str, key: str, signs: bool = False) -> None:
+        self.signs = signs
         self.url, self.key = url.strip().rstrip("/"), key.strip()
         if not self.key or not self.key.isprintable():
             raise ClientError("invalid_request", "the API key is empty or holds a control character")
@@ -37,9 +39,9 @@ class Endpoint:
     def request(self, call: Call, body: Body | None) -> httpx.Request:
         connect = _CONNECT_SECONDS if self.reached or self._nearby else _FIRST_CONNECT_SECONDS
         timeouts = {"connect": connect, "read": call.timeout, "write": call.timeout, "pool": None}
-        headers = call.headers | {"authorization": "Bearer " + self.key}
+        headers = call.headers if self.signs else call.headers | {"authorization": "Bearer " + self.key}
         try:
-            return httpx.Request(
+            request = httpx.Request(
                 call.method,
                 self._base + call.target,
                 headers=[(name.encode(), value.encode()) for name, value in headers.items()],
@@ -48,6 +50,9 @@ class Endpoint:
             )
         except httpx.InvalidURL as error:
             raise ClientError("invalid_request", f"the request has no valid URL: {error}") from None
+        if self.signs:
+            sign(request, self.key, call.json_body)
+        return request
 
     def transport_settings(self) -> dict[str, Any]:
         proxy = None if self._nearby else _proxy_for(self._base)

@@ -28,7 +28,8 @@ class Lease:
     def __init__(self, session: Session, job: JobInfo) -> None:
         self.error: SandlotError | None = None
         self._session = Session(session.endpoint, Blocking(), retry_for=0)
-        self._patience = session.retry_for
+        self._session.owners = {job.name: job.owner} if job.owner else {}
+        self._patience = session.retry_for + (job.park_seconds or 0)
         self._stopped = threading.Event()
         self._owner = os.getpid()
         threading.Thread(target=self._keep, args=(job,), name=f"sandlot lease {job.name}", daemon=True).start()

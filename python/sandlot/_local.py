@@ -41,6 +41,10 @@ sweep && rm "$SANDLOT_DATA/unswept"
 """
 
 
+def signs_by_default() -> bool:
+    return os.environ.get("SANDLOT_SIGN") == "1"
+
+
 def node_address() -> tuple[str, str]:
     """Return a URL and its key: from the environment, else of the private node, which starts on first use."""
     global _node

@@ -18,6 +18,8 @@ T = TypeVar("T")
 A = TypeVar("A", bound=Scoped)
 M = TypeVar("M", bound="Mirror[Any]")
 
+Kind = type[M] | Callable[[], type[M]]
+
 
 class Mirror(Generic[A]):
     """The blocking face of a handle whose session has the Blocking driver."""
@@ -59,20 +61,25 @@ def blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> C
     return _derive(method, finish)
 
 
-def handle(kind: type[M], method: Callable[Concatenate[Any, P], Awaitable[Any]]) -> Callable[Concatenate[Any, P], M]:
-    return _derive(method, lambda coroutine: kind._of(finish(coroutine)))
+# `kind` is a function where the class is not yet defined.
+def handle(kind: Kind[M], method: Callable[Concatenate[Any, P], Awaitable[Any]]) -> Callable[Concatenate[Any, P], M]:
+    return _derive(method, lambda coroutine: _class(kind)._of(finish(coroutine)))
 
 
 def handles(
-    kind: type[M], method: Callable[Concatenate[Any, P], Awaitable[Any]]
+    kind: Kind[M], method: Callable[Concatenate[Any, P], Awaitable[Any]]
 ) -> Callable[Concatenate[Any, P], list[M]]:
-    return _derive(method, lambda coroutine: [kind._of(inner) for inner in finish(coroutine)])
+    return _derive(method, lambda coroutine: [_class(kind)._of(inner) for inner in finish(coroutine)])
 
 
 def iterating(
     method: Callable[Concatenate[Any, P], AsyncGenerator[T, None]],
 ) -> Callable[Concatenate[Any, P], Generator[T, None, None]]:
     return _derive(method, _iterate)
+
+
+def _class(kind: Kind[M]) -> type[M]:
+    return kind if isinstance(kind, type) else kind()
 
 
 def _derive(method: Callable[Concatenate[Any, P], Any], settle: Callable[[Any], T]) -> Callable[Concatenate[Any, P], T]:

@@ -7,7 +7,7 @@ import difflib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 from .errors import ClientError
 
@@ -15,10 +15,42 @@ from .errors import ClientError
 Command = str | Sequence[str | os.PathLike[str]]
 
 
+Action = Literal["destroy", "pause", "hibernate"]
+
+
+class _Identified(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+# A snapshot's handle, ID or name.
+SnapshotRef = str | _Identified
+
+
+class SnapshotSchedule(TypedDict, total=False):
+    interval_seconds: float
+    keep: int
+    memory: bool
+
+
+class Network(TypedDict, total=False):
+    allow: Sequence[str]
+    mbps: float
+
+
+class Quota(TypedDict, total=False):
+    sandboxes: int
+    cpus: float
+    memory_mb: int
+    disk_mb: int
+    snapshots: int
+
+
 class Volume(TypedDict, total=False):
     host_path: str | os.PathLike[str]
     path: str
     read_only: bool
+    dataset: str
 
 
 class IOLimits(TypedDict, total=False):
@@ -31,6 +63,9 @@ class IOLimits(TypedDict, total=False):
 
 class CreateOptions(TypedDict, total=False):
     image: str | None
+    snapshot: SnapshotRef | None
+    files_only: bool
+    layers: Sequence[str] | None
     runtime: str | None
     cpus: float | None
     memory_mb: int | None
@@ -52,6 +87,25 @@ class CreateOptions(TypedDict, total=False):
     io: IOLimits | None
     volumes: Sequence[Volume] | None
     with_cli: bool
+    on_idle: Action | None
+    snapshots: SnapshotSchedule | None
+    secrets: Mapping[str, str] | None
+    encrypted: bool
+    network: Network | None
+    profile: Literal["default", "strict"] | None
+    seccomp: Mapping[str, Any] | None
+    deny_programs: Sequence[str] | None
+    watch: Sequence[str] | None
+
+
+class ForkOptions(TypedDict, total=False):
+    memory: bool
+    files_only: bool
+    job: str | None
+    labels: Mapping[str, str] | None
+    env: Mapping[str, str] | None
+    secrets: Mapping[str, str] | None
+    ttl_seconds: float | None
 
 
 class _CommandOptions(TypedDict, total=False):
@@ -97,9 +151,22 @@ def create_body(options: Mapping[str, Any]) -> dict[str, Any]:
     body = _given(options, CreateOptions)
     if "class_" in body:
         body["class"] = body.pop("class_")
+    if "snapshot" in body:
+        body["snapshot"] = ref_of(body["snapshot"])
     if job := os.environ.get("SANDLOT_JOB"):
         body.setdefault("job", job)
     return body
+
+
+def fork_body(count: int, options: Mapping[str, Any]) -> dict[str, Any]:
+    return _given(options, ForkOptions) | {"count": count}
+
+
+def ref_of(snapshot: SnapshotRef | None) -> str | None:
+    if snapshot == "":
+        # An unset variable must not stand for the sandbox's start.
+        raise ClientError("invalid_request", "the snapshot's name is empty")
+    return snapshot if snapshot is None or isinstance(snapshot, str) else snapshot.id
 
 
 def exec_body(command: Command, options: Mapping[str, Any]) -> dict[str, Any]:

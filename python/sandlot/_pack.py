@@ -6,7 +6,7 @@ import os
 import posixpath
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ._call import CHUNK_BYTES
 from .errors import ClientError
@@ -17,6 +17,9 @@ _TYPES = {
     stat.S_IFLNK: tarfile.SYMTYPE,
     stat.S_IFIFO: tarfile.FIFOTYPE,
 }
+
+# Given a local path and its name in the tar, it returns the path to pack there, or None to leave it out.
+Choice = Callable[[str, str], str | None]
 
 
 def portable(status: os.stat_result) -> bool:
@@ -32,10 +35,12 @@ def base_name(path: str) -> str:
     return posixpath.basename(path.rstrip("/"))
 
 
-def pack(local: str, name: str) -> Iterator[bytes]:
+def pack(
+    local: str, name: str, choose: Choice = lambda local, _: local, *, keep_owners: bool = True
+) -> Iterator[bytes]:
     """Yield a tar of local, and everything under it, as name. Sockets and devices are left out."""
     pending = bytearray()
-    for piece in _pieces(local, name):
+    for piece in _pieces(local, name, choose, keep_owners):
         pending += piece
         if len(pending) >= CHUNK_BYTES:
             yield bytes(pending)
@@ -43,18 +48,20 @@ def pack(local: str, name: str) -> Iterator[bytes]:
     yield bytes(pending) + bytes(2 * tarfile.BLOCKSIZE)
 
 
-def _pieces(top: str, top_name: str) -> Iterator[bytes]:
+def _pieces(top: str, top_name: str, choose: Choice, keep_owners: bool) -> Iterator[bytes]:
     first_names: dict[tuple[int, int], str] = {}
     left = [(top, top_name)]
     while left:
-        local, name = left.pop()
+        found, name = left.pop()
+        if (local := choose(found, name)) is None:
+            continue
         status = os.lstat(local)
         if not portable(status):
             continue
         entry = tarfile.TarInfo(name)
         entry.type, entry.mode = _TYPES[stat.S_IFMT(status.st_mode)], stat.S_IMODE(status.st_mode)
         entry.mtime = status.st_mtime
-        if os.name == "posix" and os.geteuid() == 0:
+        if keep_owners and os.name == "posix" and os.geteuid() == 0:
             entry.uid, entry.gid = status.st_uid, status.st_gid
         if entry.isdir():
             left += [(f"{local}/{child}", f"{name}/{child}") for child in sorted(os.listdir(local), reverse=True)]

@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _decode, _ports
+from . import _decode, _ports, _snapshot
 from ._call import Call, Content, random_name
 from ._commands import AsyncProcess, AsyncStream, RunningCommand, list_processes, new_exec_id
 from ._drivers import Asyncio
 from ._files import MAX_READ_BYTES, Files
 from ._handle import Scoped, opening
-from ._options import Command, CreateOptions, ExecOptions, ProcessOptions, create_body, exec_body, process_body
+from ._options import (
+    Command,
+    CreateOptions,
+    ExecOptions,
+    ForkOptions,
+    ProcessOptions,
+    SnapshotRef,
+    create_body,
+    exec_body,
+    fork_body,
+    process_body,
+    ref_of,
+)
 from ._ports import AsyncConnection
-from ._records import ExecResult, HTTPReply, ProcessInfo, SandboxInfo, Usage
+from ._records import Diff, ExecResult, Finding, GradeResult, HTTPReply, ProcessInfo, SandboxInfo, SnapshotInfo, Usage
 from ._session import Session, default_endpoint
-from .errors import ClientError
+from .errors import SandlotError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_WAIT_SECONDS = 30
 
 
 class AsyncSandbox(Files):
@@ -38,12 +52,13 @@ class AsyncSandbox(Files):
 
     async def refresh(self) -> SandboxInfo:
         """Fetch `info` anew."""
-        self.info = await self._session.record(Call("GET /v1/sandboxes/{id}", self.id), SandboxInfo)
-        return self.info
+        return await self._update(Call("GET /v1/sandboxes/{id}", self.id))
 
     async def set_ttl(self, seconds: float) -> SandboxInfo:
         """Move its end to this long from now."""
-        call = Call("POST /v1/sandboxes/{id}/ttl", self.id, json={"ttl_seconds": seconds})
+        return await self._update(Call("POST /v1/sandboxes/{id}/ttl", self.id, json={"ttl_seconds": seconds}))
+
+    async def _update(self, call: Call) -> SandboxInfo:
         self.info = await self._session.record(call, SandboxInfo)
         return self.info
 
@@ -51,15 +66,93 @@ class AsyncSandbox(Files):
         """Return the CPU time, memory and disk that it has used."""
         return await self._session.record(Call("GET /v1/sandboxes/{id}/usage", self.id), Usage)
 
-    def events(self, *, page_size: int | None = None) -> AsyncGenerator[dict[str, Any], None]:
-        """Yield its trajectory in the API's form, also after it is gone."""
-        return events(self._session, self.id, page_size)
+    def events(self, *, page_size: int | None = None, follow: bool = False) -> AsyncGenerator[dict[str, Any], None]:
+        """Yield its trajectory in the API's form, also after it is gone. `follow` goes on until it is."""
+        return events(self._session, self.id, page_size, follow)
+
+    async def findings(self) -> list[Finding]:
+        """Return the signs that it has cheated, also after it is gone."""
+        return await findings(self._session, self.id)
+
+    async def set_network(self, allow: Sequence[str], *, mbps: float = 0) -> SandboxInfo:
+        """Replace what it may reach, and cut its other connections. An empty list is nothing."""
+        return await self._update(Call("POST /v1/sandboxes/{id}/network", self.id, json={"allow": allow, "mbps": mbps}))
 
     async def destroy(self) -> None:
         """Return once all of it is gone. Repeating this is no error."""
         await destroy(self._session, self.id)
 
     _end = destroy
+
+    @opening
+    async def snapshot(
+        self,
+        name: str | None = None,
+        *,
+        memory: bool = False,
+        labels: Mapping[str, str] | None = None,
+        ttl_seconds: float = 0,
+        idempotency_key: str | None = None,
+    ) -> _snapshot.AsyncSnapshot:
+        """Save its files, and with `memory` its processes. It runs on."""
+        body = {"name": name or "", "memory": memory, "labels": labels or {}, "ttl_seconds": ttl_seconds}
+        call = Call("POST /v1/sandboxes/{id}/snapshots", self.id, json=body, key=idempotency_key)
+        return _snapshot.AsyncSnapshot(self._session, await self._session.record(call, SnapshotInfo))
+
+    async def schedule_snapshots(self, interval_seconds: float, *, keep: int = 0, memory: bool = False) -> SandboxInfo:
+        """Have it saved again and again. An interval of 0 stops that."""
+        body = {"interval_seconds": interval_seconds, "keep": keep, "memory": memory}
+        return await self._update(Call("POST /v1/sandboxes/{id}/schedule", self.id, json=body))
+
+    async def fork(
+        self, count: int = 1, *, idempotency_key: str | None = None, **options: Unpack[ForkOptions]
+    ) -> list[AsyncSandbox]:
+        """Make copies of it, all or none."""
+        call = Call("POST /v1/sandboxes/{id}/fork", self.id, json=fork_body(count, options), key=idempotency_key)
+        return await self._session.fetch(call, lambda wire: handles(self._session, wire))
+
+    async def reset(self, snapshot: SnapshotRef | None = None, *, files_only: bool = False) -> SandboxInfo:
+        """Take it back to a snapshot, or to its start. It keeps its ID."""
+        body = {"snapshot": ref_of(snapshot) or "", "files_only": files_only}
+        return await self._update(Call("POST /v1/sandboxes/{id}/reset", self.id, json=body))
+
+    async def diff(
+        self, since: SnapshotRef | None = None, *, path: str | None = None, limit: int | None = None
+    ) -> Diff:
+        """List the paths that have changed since its start, or since a snapshot."""
+        call = Call("GET /v1/sandboxes/{id}/diff", self.id, query={"from": ref_of(since), "path": path, "limit": limit})
+        return await self._session.fetch(call, _snapshot.read_diff)
+
+    async def pause(self, *, hibernate: bool = False) -> SandboxInfo:
+        """Freeze it, or save it to disk, until `resume` or a call that needs its processes."""
+        return await self._update(Call("POST /v1/sandboxes/{id}/pause", self.id, json={"hibernate": hibernate}))
+
+    async def resume(self) -> SandboxInfo:
+        """Let it run."""
+        return await self._update(Call("POST /v1/sandboxes/{id}/resume", self.id))
+
+    async def solve(
+        self, *, variables: Mapping[str, str] | None = None, idempotency_key: str | None = None
+    ) -> ExecResult:
+        """Run its task's own solution."""
+        call = Call("POST /v1/sandboxes/{id}/solve", self.id, json={"variables": variables or {}}, key=idempotency_key)
+        return await self._session.fetch(call, _decode.text_result)
+
+    async def grade(
+        self,
+        *,
+        final: bool = False,
+        no_trajectory: bool = False,
+        variables: Mapping[str, str] | None = None,
+        idempotency_key: str | None = None,
+    ) -> GradeResult:
+        """Score a rollout as it is now. It runs on. A grading that gives no reward raises nothing: see `cause`.
+
+        `final` says that the episode is over, so the verifier may reach the agent's own servers in place of copies.
+        """
+        body = {"final": final, "no_trajectory": no_trajectory, "variables": variables or {}}
+        call = Call("POST /v1/sandboxes/{id}/grade", self.id, json=body, key=idempotency_key)
+        return await self._session.fetch(call, _decode.grade_result)
 
     async def exec(
         self, command: Command, *, idempotency_key: str | None = None, **options: Unpack[ExecOptions]
@@ -159,8 +252,8 @@ class AsyncShell(Scoped):
         """End the shell. What it started in the background goes on."""
         try:
             await self._session.do(Call("DELETE /v1/sandboxes/{id}/shells/{name}", self._sandbox.id, self.name))
-        except ClientError as error:
-            if error.code != "sandbox_not_found":
+        except SandlotError as error:
+            if error.code not in ("sandbox_not_found", "sandbox_lost"):
                 raise
 
     _end = close
@@ -171,14 +264,32 @@ async def create(session: Session, options: Mapping[str, Any], key: str | None) 
     return AsyncSandbox(session, await session.record(call, SandboxInfo))
 
 
+def handles(session: Session, wire: Any) -> list[AsyncSandbox]:
+    return [AsyncSandbox(session, info) for info in _decode.records(SandboxInfo, "sandboxes")(wire)]
+
+
 async def destroy(session: Session, sandbox_id: str) -> None:
     await session.do(Call("DELETE /v1/sandboxes/{id}", sandbox_id))
 
 
-async def events(session: Session, sandbox_id: str, page_size: int | None) -> AsyncGenerator[dict[str, Any], None]:
-    cursor = None
-    while cursor != "":
-        call = Call("GET /v1/sandboxes/{id}/events", sandbox_id, query={"limit": page_size, "cursor": cursor})
+async def findings(
+    session: Session, sandbox_id: str | None, job: str | None = None, project: str | None = None
+) -> list[Finding]:
+    query, parse = {"sandbox": sandbox_id, "job": job, "project": project}, _decode.records(Finding, "findings")
+    return await session.pages(lambda at: Call("GET /v1/findings", query=query | {"cursor": at}), parse)
+
+
+async def events(
+    session: Session, sandbox_id: str, page_size: int | None, follow: bool
+) -> AsyncGenerator[dict[str, Any], None]:
+    query: dict[str, Any] = {"limit": page_size, "wait_seconds": _WAIT_SECONDS if follow else None}
+    while True:
+        call = Call("GET /v1/sandboxes/{id}/events", sandbox_id, query=query)
         page, cursor = await session.fetch(call, lambda wire: (list(wire["events"] or []), _decode.cursor(wire)))
         for event in page:
             yield event
+            if event.get("type") == "destroyed":
+                return
+            query["cursor"] = event.get("seq")
+        if not (follow or cursor):
+            return

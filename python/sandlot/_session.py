@@ -15,13 +15,14 @@ from . import _decode
 from ._call import Call
 from ._drivers import Driver, Read, Trace
 from ._endpoint import Endpoint
-from ._local import node_address
+from ._local import node_address, signs_by_default
 from ._retry import Backoff, network_error, reply_error
 from .errors import ClientError, SandlotError
 
 T = TypeVar("T")
 
 RETRY_SECONDS = 30.0
+OWNER_HEADER = "sandlot-job-owner"
 PROXIED = "sandlot-proxied"
 _MAX_PROBLEM_BYTES = 64 << 10
 
@@ -92,6 +93,7 @@ class Session:
 
     def __init__(self, endpoint: Endpoint, driver: Driver, retry_for: float = RETRY_SECONDS) -> None:
         self.endpoint, self.driver, self.retry_for = endpoint, driver, retry_for
+        self.owners: dict[str, str] = {}  # by job, for those that park
 
     async def do(self, call: Call) -> None:
         await self.content(call)
@@ -103,6 +105,14 @@ class Session:
 
     async def record(self, call: Call, kind: type[T]) -> T:
         return await self.fetch(call, functools.partial(_decode.record, kind))
+
+    async def pages(self, call: Callable[[str | None], Call], parse: Callable[[Any], list[T]]) -> list[T]:
+        """Return the items of every page. `call` gets the cursor."""
+        found, cursor = [], None
+        while cursor != "":
+            page, cursor = await self.fetch(call(cursor), lambda wire: (parse(wire), _decode.cursor(wire)))
+            found += page
+        return found
 
     async def content(self, call: Call, max_bytes: int | None = None) -> bytes:
         async def attempt() -> bytes:
@@ -129,6 +139,8 @@ class Session:
 
     async def send(self, call: Call, *, upgrade: Trace | None = None, proxied: bool = False) -> Reply:
         """Make one attempt, and return the reply if it is the kind that was asked for."""
+        if owners := list(self.owners.values()):
+            call.headers.setdefault(OWNER_HEADER, ",".join(owners))
         request = self.endpoint.request(call, self.driver.body(call.upload.open()) if call.upload else None)
         transport = self.driver.connection(self.endpoint, fresh=upgrade is not None)
         try:
@@ -159,8 +171,8 @@ class Session:
         raise reply_error(self.endpoint, response.status_code, response.headers, problem)
 
 
-def default_endpoint() -> Endpoint:
-    return _shared_endpoint(*node_address())
+def default_endpoint(signs: bool | None = None) -> Endpoint:
+    return _shared_endpoint(*node_address(), signs_by_default() if signs is None else signs)
 
 
 # Shared, so that each new handle knows whether the node has been reached.

@@ -5,15 +5,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from . import _sandbox
-from ._client import AsyncClient, AsyncJob
+from ._client import AsyncClient
 from ._commands import AsyncProcess, AsyncStream
 from ._drivers import Blocking, finish
+from ._job import AsyncJob
 from ._mirror import Attribute, Mirror, blocking, handle, handles, iterating
 from ._options import CreateOptions
 from ._ports import AsyncConnection
-from ._records import ExecResult, Output, ProcessInfo, SandboxInfo
+from ._records import ExecResult, Output, ProcessInfo, SandboxInfo, SnapshotInfo, TaskInfo
 from ._sandbox import AsyncSandbox, AsyncShell
 from ._session import RETRY_SECONDS, Session, default_endpoint
+from ._snapshot import AsyncSnapshot
+from ._task import AsyncTask
 from .errors import SandlotError
 
 if TYPE_CHECKING:
@@ -78,6 +81,25 @@ class Connection(Mirror[AsyncConnection]):
     close = blocking(AsyncConnection.close)
 
 
+def _sandbox_class() -> type[Sandbox]:
+    return Sandbox
+
+
+class Snapshot(Mirror[AsyncSnapshot]):
+    """A sandbox at one instant. It stays until `delete`, the end of a `with` block, or its expiry."""
+
+    id = Attribute[str]()
+    info = Attribute[SnapshotInfo]()
+
+    refresh = blocking(AsyncSnapshot.refresh)
+    update = blocking(AsyncSnapshot.update)
+    fork = handles(_sandbox_class, AsyncSnapshot.fork)
+    diff = blocking(AsyncSnapshot.diff)
+    tag = blocking(AsyncSnapshot.tag)
+    push = blocking(AsyncSnapshot.push)
+    delete = blocking(AsyncSnapshot.delete)
+
+
 class Sandbox(Mirror[AsyncSandbox]):
     """A sandbox. It lives until `destroy`, the end of a `with` block, its TTL or its job's end."""
 
@@ -96,7 +118,20 @@ class Sandbox(Mirror[AsyncSandbox]):
     set_ttl = blocking(AsyncSandbox.set_ttl)
     usage = blocking(AsyncSandbox.usage)
     events = iterating(AsyncSandbox.events)
+    findings = blocking(AsyncSandbox.findings)
+    set_network = blocking(AsyncSandbox.set_network)
     destroy = blocking(AsyncSandbox.destroy)
+
+    snapshot = handle(Snapshot, AsyncSandbox.snapshot)
+    schedule_snapshots = blocking(AsyncSandbox.schedule_snapshots)
+    fork = handles(_sandbox_class, AsyncSandbox.fork)
+    reset = blocking(AsyncSandbox.reset)
+    diff = blocking(AsyncSandbox.diff)
+    pause = blocking(AsyncSandbox.pause)
+    resume = blocking(AsyncSandbox.resume)
+
+    solve = blocking(AsyncSandbox.solve)
+    grade = blocking(AsyncSandbox.grade)
 
     exec = blocking(AsyncSandbox.exec)
     stream = handle(Stream, AsyncSandbox.stream)
@@ -121,6 +156,17 @@ class Sandbox(Mirror[AsyncSandbox]):
     request = blocking(AsyncSandbox.request)
 
 
+class Task(Mirror[AsyncTask]):
+    """A task that a node has set up. It stays until `delete`, the end of a `with` block, or its expiry."""
+
+    id = Attribute[str]()
+    info = Attribute[TaskInfo]()
+
+    rollouts = handles(Sandbox, AsyncTask.rollouts)
+    check = blocking(AsyncTask.check)
+    delete = blocking(AsyncTask.delete)
+
+
 class Job(Mirror[AsyncJob]):
     """A group of sandboxes under a lease. Only the process that opened it renews it; a copy does not."""
 
@@ -130,6 +176,12 @@ class Job(Mirror[AsyncJob]):
     create = handle(Sandbox, AsyncJob.create)
     create_batch = handles(Sandbox, AsyncJob.create_batch)
     sandboxes = handles(Sandbox, AsyncJob.sandboxes)
+    findings = blocking(AsyncJob.findings)
+    wait_for_prefetch = blocking(AsyncJob.wait_for_prefetch)
+    pause = blocking(AsyncJob.pause)
+    resume = blocking(AsyncJob.resume)
+    pending = blocking(AsyncJob.pending)
+    collect = blocking(AsyncJob.collect)
     close = blocking(AsyncJob.close)
 
     def abandon(self) -> None:
@@ -145,8 +197,15 @@ class Client(Mirror[AsyncClient]):
 
     url = Attribute[str]()
 
-    def __init__(self, url: str | None = None, key: str | None = None, *, retry_for: float = RETRY_SECONDS) -> None:
-        self._inner = AsyncClient(url, key, retry_for=retry_for)
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        retry_for: float = RETRY_SECONDS,
+        sign: bool | None = None,
+    ) -> None:
+        self._inner = AsyncClient(url, key, retry_for=retry_for, sign=sign)
         self._inner._session.driver = Blocking()
 
     close = blocking(AsyncClient.close)
@@ -161,19 +220,50 @@ class Client(Mirror[AsyncClient]):
     get = handle(Sandbox, AsyncClient.get)
     sandboxes = handles(Sandbox, AsyncClient.sandboxes)
     events = iterating(AsyncClient.events)
+    findings = blocking(AsyncClient.findings)
     destroy = blocking(AsyncClient.destroy)
     destroy_matching = blocking(AsyncClient.destroy_matching)
 
     run = blocking(AsyncClient.run)
     run_batch = blocking(AsyncClient.run_batch)
 
+    get_snapshot = handle(Snapshot, AsyncClient.get_snapshot)
+    snapshots = handles(Snapshot, AsyncClient.snapshots)
+    delete_snapshot = blocking(AsyncClient.delete_snapshot)
+
+    upload_task = handle(Task, AsyncClient.upload_task)
+    get_task = handle(Task, AsyncClient.get_task)
+    tasks = blocking(AsyncClient.tasks)
+    delete_task = blocking(AsyncClient.delete_task)
+
     job = handle(Job, AsyncClient.job)
     jobs = blocking(AsyncClient.jobs)
     get_job = blocking(AsyncClient.get_job)
     renew_job = blocking(AsyncClient.renew_job)
     delete_job = blocking(AsyncClient.delete_job)
+    pause_job = blocking(AsyncClient.pause_job)
+    resume_job = blocking(AsyncClient.resume_job)
 
     images = blocking(AsyncClient.images)
     pull_image = blocking(AsyncClient.pull_image)
+    convert_image = blocking(AsyncClient.convert_image)
     import_image = blocking(AsyncClient.import_image)
+    build_image = blocking(AsyncClient.build_image)
+    prune_build_cache = blocking(AsyncClient.prune_build_cache)
+    image_scan = blocking(AsyncClient.image_scan)
+    scan_image = blocking(AsyncClient.scan_image)
+    push_image = blocking(AsyncClient.push_image)
     remove_image = blocking(AsyncClient.remove_image)
+
+    import_layer = blocking(AsyncClient.import_layer)
+    pin_image = blocking(AsyncClient.pin_image)
+    unpin_image = blocking(AsyncClient.unpin_image)
+    wait_for_prefetch = blocking(AsyncClient.wait_for_prefetch)
+
+    set_project = blocking(AsyncClient.set_project)
+    projects = blocking(AsyncClient.projects)
+    delete_project = blocking(AsyncClient.delete_project)
+    create_key = blocking(AsyncClient.create_key)
+    keys = blocking(AsyncClient.keys)
+    revoke_key = blocking(AsyncClient.revoke_key)
+    audit_log = blocking(AsyncClient.audit_log)

@@ -54,8 +54,9 @@ def eventually(what, done):
 class Node:
     """`sandlot serve` on a temporary directory. Volumes may come from under `volume_root`."""
 
-    def __init__(self):
+    def __init__(self, *flags):
         require_root()
+        self._flags = flags
         self.program = program()
         self.directory = Path(tempfile.mkdtemp(prefix="sandlot-pytest-"))
         self.volume_root = self.directory / "volumes"
@@ -66,6 +67,7 @@ class Node:
             "SANDLOT_API_KEY": self.key,
             "SANDLOT_DATA": str(self.directory / "data"),
             "SANDLOT_RUN_DIR": str(self.directory / "run"),
+            "SANDLOT_CRIU": os.environ.get("SANDLOT_TEST_CRIU", ""),
             "SANDLOT_VOLUME_ROOTS": str(self.volume_root),
         }
         self.start()
@@ -74,7 +76,10 @@ class Node:
         """Start it, at the address that it had before if any."""
         flags = ["--json", "--no-pull", "--pool=2", "--log-level=warn", "--listen", self.url.removeprefix("http://")]
         self._process = subprocess.Popen(
-            [self.program, "serve", *flags], env=self._settings, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+            [self.program, "serve", *flags, *self._flags],
+            env=self._settings,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
         )
         with self._process.stdout as output:
             ready = output.readline()

@@ -25,7 +25,7 @@ def test_first_lines_async(node_env):
         await other.destroy()
         return [(event["type"]) async for event in box.events(page_size=1)]
 
-    assert asyncio.run(main()) == ["created", "exec_started", "exec_ended", "destroyed"]
+    assert asyncio.run(main()) == ["created", "exec_started", "program_started", "exec_ended", "destroyed"]
 
 
 def test_create_options_arrive(client, node):
@@ -117,7 +117,9 @@ def test_images(client, tmp_path):
         entry = tarfile.TarInfo("hello")
         entry.size = 2
         tar.addfile(entry, io.BytesIO(b"hi"))
-    image = client.import_image("tiny:1", Path(tmp_path / "root.tar"))
+    sent = []
+    image = client.import_image("tiny:1", Path(tmp_path / "root.tar"), progress=sent.append)
+    assert sent[-1] == (tmp_path / "root.tar").stat().st_size
     assert image.id in [each.id for each in client.images()]
     with client.create(image="tiny:1") as box:
         assert box.read_text("/hello") == "hi"

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from .._local import node_address
+from .._local import node_address, signs_by_default
 from . import _host
 from ._errors import EnvClientError, EnvError
 from ._link import Link
@@ -41,7 +41,7 @@ def make(config: Config, name: str | None = None) -> Proxy:
         started = None
     if started is None:
         url, key = node_address()
-        started = _start(host, config=chosen, node={"url": url, "key": key})
+        started = _start(host, config=chosen, node={"url": url, "key": key, "sign": signs_by_default()})
     stop = functools.partial(host.stop_environment, started["handle"])
     with contextlib.ExitStack() as undo:
         undo.callback(stop)

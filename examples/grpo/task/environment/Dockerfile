@@ -1,0 +1,3 @@
+FROM host
+WORKDIR /app
+COPY logs logs

@@ -1,0 +1,2 @@
+#!/bin/sh
+cat /app/logs/* | grep -c '^ERROR ' >/app/count

@@ -1,0 +1,2 @@
+FROM host
+COPY logins.log /app/

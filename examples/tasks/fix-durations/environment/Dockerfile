@@ -1,0 +1,2 @@
+FROM host
+COPY durations.py /app/

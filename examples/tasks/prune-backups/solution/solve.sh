@@ -1,0 +1,2 @@
+#!/bin/bash
+cp /solution/prune.sh /app/

@@ -1,0 +1,2 @@
+FROM host
+COPY orders.csv /app/
