@@ -14,6 +14,7 @@ import (
 	"github.com/sandlot-rl/sandlot/env"
 	"github.com/sandlot-rl/sandlot/env/openai"
 	"github.com/sandlot-rl/sandlot/internal/duration"
+	"github.com/sandlot-rl/sandlot/internal/narrate"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
@@ -165,26 +166,7 @@ func (c *conversation) call(ctx context.Context, call env.ToolCall) (string, err
 	} else {
 		c.timeLeft -= duration.FromSeconds(ran.DurationMS / 1000)
 	}
-	return describe(ran), ran.Disturbance()
-}
-
-func describe(ran *api.ExecResult) string {
-	text := strings.ToValidUTF8(ran.Stdout+ran.Stderr, "\uFFFD")
-	note := func(remark string) {
-		text = strings.TrimPrefix(strings.TrimSuffix(text, "\n")+"\n", "\n") + "[" + remark + "]"
-	}
-	if ran.Truncated {
-		note("the middle of the output was cut")
-	}
-	if ran.Outcome != api.OutcomeExited {
-		note(strings.ReplaceAll(string(ran.Outcome), "_", " "))
-	} else if ran.ExitCode != 0 || text == "" {
-		note("exit status " + strconv.Itoa(ran.ExitCode))
-	}
-	if ran.Shell != nil && ran.Shell.Ended {
-		note("the shell has ended, and the next command gets a new one")
-	}
-	return text
+	return narrate.Command(ran), ran.Disturbance()
 }
 
 // withoutSecrets hides the user's variables in a conversation, as the node does in a trajectory. It changes the messages.
