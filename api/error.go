@@ -59,6 +59,7 @@ const (
 	CodeLimitReached      Code = "limit_reached"
 
 	CodePathNotFound     Code = "path_not_found"
+	CodePathExists       Code = "path_exists"
 	CodeInvalidPath      Code = "invalid_path"
 	CodePermissionDenied Code = "permission_denied"
 	CodeInvalidArchive   Code = "invalid_archive"
@@ -151,6 +152,7 @@ var classes = map[Code]class{
 	CodeLimitReached:      {409, BlameWorkload, false},
 
 	CodePathNotFound:     {404, BlameClient, false},
+	CodePathExists:       {409, BlameClient, false},
 	CodeInvalidPath:      {422, BlameClient, false},
 	CodePermissionDenied: {403, BlameClient, false},
 	CodeInvalidArchive:   {422, BlameClient, false},

@@ -16,6 +16,9 @@ const (
 	EventShellClosed    EventType = "shell_closed"    // Detail: its name
 	EventFileWritten    EventType = "file_written"    // Data, and Error if it failed
 	EventArchiveWritten EventType = "archive_written" // Data, and Error if it failed
+	EventDirectoryMade  EventType = "directory_made"  // Change, and Error if it failed
+	EventPathMoved      EventType = "path_moved"      // likewise
+	EventPathRemoved    EventType = "path_removed"    // likewise
 	EventSnapshot       EventType = "snapshot"        // Snapshot; or Error, for a periodic one that failed
 	EventForked         EventType = "forked"          // Detail: how many children
 	EventReset          EventType = "reset"           // Reset, with the snapshot's ID
@@ -61,6 +64,7 @@ type Event struct {
 	Finding  *Finding        `json:"finding,omitempty"`
 	Reward   *float64        `json:"reward,omitempty"`
 	Data     *WrittenData    `json:"data,omitempty"`
+	Change   *PathChange     `json:"change,omitempty"`
 	KeepOpen bool            `json:"keep_open,omitempty"`
 	Detail   string          `json:"detail,omitempty"`
 	Error    *Error          `json:"error,omitempty"`
@@ -74,6 +78,15 @@ type WrittenData struct {
 	Bytes   int64   `json:"bytes"`
 	SHA256  string  `json:"sha256"`
 	Content string  `json:"content,omitempty" doc:"Absent if the event is cut."`
+
+	Attributes map[string]string `json:"attributes,omitempty"`
+}
+
+// PathChange is a request to make, move or remove a path.
+type PathChange struct {
+	Path string `json:"path"`
+	To   string `json:"to,omitempty"`
+	User string `json:"user,omitempty"`
 }
 
 // What an event keeps whole.

@@ -227,6 +227,8 @@ type FileOptions struct {
 	// User owns the file and any parent directories made for it.
 	// Empty keeps an existing file's owner, and gives a new one to the sandbox's default user.
 	User string
+	// Attributes are the file's user.* extended attributes, without that prefix. An existing file's are not kept.
+	Attributes map[string]string
 }
 
 // NodeInfo describes the node that answers.

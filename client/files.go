@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
 )
@@ -13,12 +14,15 @@ import (
 // WriteFile stores r at path, making missing parents. A relative path starts from the sandbox's
 // working directory. A failed upload leaves an existing file as it was.
 func (c *Client) WriteFile(ctx context.Context, id, path string, r io.Reader, opts api.FileOptions) error {
-	query := url.Values{"path": {path}}
+	query := placeQuery(path, opts.User)
 	if opts.Mode != nil {
 		query.Set("mode", strconv.FormatUint(uint64(*opts.Mode), 8))
 	}
-	if opts.User != "" {
-		query.Set("user", opts.User)
+	for name, value := range opts.Attributes {
+		if strings.Contains(name, "=") {
+			return invalid("the attribute %.64q must have a name with no =", name)
+		}
+		query.Add("attribute", name+"="+value)
 	}
 	return c.do(ctx, request{method: http.MethodPut, path: sandboxPath(id) + "/files", query: query, upload: r})
 }

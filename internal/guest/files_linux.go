@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -16,21 +17,58 @@ import (
 
 // transfer serves a file request. Transfers take turns at the disk, because each blocked system
 // call costs a thread and Go never gives one back.
-func (g *guest) transfer(box *sandbox, stream *wire.Stream, req wire.Request) error {
+func (g *guest) transfer(box *sandbox, stream *wire.Stream, req wire.Request) (wire.Message, error) {
 	g.disk.Lock()
 	defer g.disk.Unlock()
 	peer := &transferStream{stream, &g.disk}
+	var info *wire.FileInfo
+	var err error
 	switch req := req.(type) {
 	case *wire.WriteFile:
-		return pathError("write", req.Path, box.writeFile(peer, req))
+		err = box.at("write", wire.Place{Path: req.Path, User: req.User}, func(path string, u *user) error { return writeFile(peer, path, u.owner(), req) })
 	case *wire.ReadFile:
-		return pathError("read", req.Path, readFile(peer, box.absolute(req.Path)))
+		err = box.at("read", wire.Place{Path: req.Path}, func(path string, _ *user) error { return readFile(peer, path) })
 	case *wire.WriteArchive:
-		return pathError("unpack into", req.Path, unpack(peer, box.absolute(req.Path), box.user.owner()))
+		err = box.at("unpack into", wire.Place{Path: req.Path}, func(path string, _ *user) error { return unpack(peer, path, box.user.owner()) })
 	case *wire.ReadArchive:
-		return pathError("pack", req.Path, pack(peer, box.absolute(req.Path)))
+		err = box.at("pack", wire.Place{Path: req.Path}, func(path string, _ *user) error { return pack(peer, path) })
+	case *wire.ListDir:
+		err = box.at("list", req.Place, func(path string, _ *user) error { return listDir(peer, path, req.Depth) })
+	case *wire.WatchDir:
+		err = box.at("watch", req.Place, func(path string, _ *user) error { return g.watches.serve(peer, path, req) })
+	case *wire.Remove:
+		err = box.at("remove", req.Place, func(path string, _ *user) error { return remove(peer, path) })
+	case *wire.Stat:
+		err = box.at("describe", req.Place, func(path string, _ *user) (err error) {
+			info, err = stat(path)
+			return err
+		})
+	case *wire.MakeDir:
+		err = box.at("make the directory", req.Place, func(path string, u *user) (err error) {
+			info, err = makeDir(path, u.owner())
+			return err
+		})
+	case *wire.Move:
+		err = box.at("move", req.Place, func(path string, u *user) (err error) {
+			info, err = move(path, box.locate(req.To, u), u.owner())
+			return pathError(fmt.Sprintf("move %q to", req.Path), req.To, err)
+		})
+	default:
+		err = fmt.Errorf("no handler for a %T", req)
 	}
-	return fmt.Errorf("no handler for a %T", req)
+	if info == nil {
+		return nil, err
+	}
+	return info, err
+}
+
+// at does work with a place's absolute path and its user, and types the error.
+func (box *sandbox) at(action string, place wire.Place, work func(path string, u *user) error) error {
+	u, err := box.resolveUser(place.User)
+	if err == nil {
+		err = work(box.locate(place.Path, u), u)
+	}
+	return pathError(action, place.Path, err)
 }
 
 // transferStream gives up its turn at the disk while it waits for the node.
@@ -51,6 +89,13 @@ func (t *transferStream) Write(p []byte) (int, error) {
 	return t.stream.Write(p)
 }
 
+// yield lets others have a turn in the midst of long work. It fails once nobody waits for that work.
+func (t *transferStream) yield() error {
+	t.disk.Unlock()
+	defer t.disk.Lock()
+	return context.Cause(t.stream.Context())
+}
+
 func (t *transferStream) begin() error { return t.stream.Send(wire.KindStarted, nil) }
 
 func readFile(peer *transferStream, path string) error {
@@ -68,13 +113,9 @@ func readFile(peer *transferStream, path string) error {
 }
 
 // writeFile fills a new file and renames it into place, so a failure harms nothing.
-func (box *sandbox) writeFile(data io.Reader, req *wire.WriteFile) error {
-	u, err := box.resolveUser(req.User)
-	if err != nil {
-		return err
-	}
-	who, mode := u.owner(), uint32(0o644)
-	dir, name, old, err := findTarget(box.absolute(req.Path), who)
+func writeFile(data io.Reader, path string, who owner, req *wire.WriteFile) error {
+	mode := uint32(0o644)
+	dir, name, old, err := findTarget(path, who)
 	if err != nil {
 		return err
 	}
@@ -91,7 +132,7 @@ func (box *sandbox) writeFile(data io.Reader, req *wire.WriteFile) error {
 		mode = uint32(req.Mode)
 	}
 	return replaceFile(dir, name, data, func(fd int) error {
-		return errors.Join(unix.Fchown(fd, who.uid, who.gid), unix.Fchmod(fd, mode))
+		return errors.Join(writeAttributes(fd, req.Attributes), unix.Fchown(fd, who.uid, who.gid), unix.Fchmod(fd, mode))
 	})
 }
 
@@ -129,9 +170,21 @@ func findTarget(path string, who owner) (dir int, name string, old *unix.Stat_t,
 	return -1, "", nil, unix.ELOOP
 }
 
+// An upload's temporary name tells a watch what to report in its place.
+const (
+	uploadPrefix    = ".sandlot-upload-"
+	newUploadPrefix = uploadPrefix + "new-"
+)
+
+func isUpload(name string) bool { return strings.HasPrefix(name, uploadPrefix) }
+
 // replaceFile puts a new file with that data at name, once finish has set its attributes.
 func replaceFile(dir int, name string, data io.Reader, finish func(fd int) error) error {
-	temporary := ".sandlot-" + strconv.FormatUint(rand.Uint64(), 36)
+	prefix := uploadPrefix
+	if unix.Fstatat(dir, name, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) != nil {
+		prefix = newUploadPrefix
+	}
+	temporary := prefix + strconv.FormatUint(rand.Uint64(), 36)
 	fd, err := unix.Openat(dir, temporary, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return err

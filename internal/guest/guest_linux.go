@@ -35,6 +35,7 @@ type guest struct {
 	commands commandTable
 	shells   shellTable
 	disk     sync.Mutex // see transfer
+	watches  dirWatches
 	cookie   atomic.Uint64
 	channel  atomic.Int64            // its inode
 	sandbox  atomic.Pointer[sandbox] // nil in a blank
@@ -149,8 +150,9 @@ func (g *guest) serve(stream *wire.Stream, req wire.Request) (wire.Message, erro
 		return nil, nil
 	case *wire.Suspend:
 		g.setDeadline(req.Deadline)
-		g.suspend(req.On)
-		return nil, nil
+		return g.suspend(req.On), nil
+	case *wire.HoldWatches:
+		return nil, g.holdWatches(req.On)
 	case *wire.Branch:
 		return nil, g.branch(box, req)
 	case *wire.Secrets:
@@ -185,7 +187,7 @@ func (g *guest) serve(stream *wire.Stream, req wire.Request) (wire.Message, erro
 	case *wire.Connect:
 		return nil, connect(stream, int(req.Port))
 	default:
-		return nil, g.transfer(box, stream, req)
+		return g.transfer(box, stream, req)
 	}
 }
 

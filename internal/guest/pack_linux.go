@@ -104,11 +104,16 @@ func (p *packer) addDirectory(parent int, name string, entry *wire.Entry) error 
 	if err := wire.WriteEntry(p.out, entry); err != nil {
 		return err
 	}
+	return eachName(dir, func(child string) error { return p.add(dir, child, entry.Name+child) })
+}
+
+// eachName visits a directory's entries, up to the first error.
+func eachName(dir int, visit func(name string) error) error {
 	for {
 		names, err := nextNames(dir)
-		for _, child := range names {
+		for _, name := range names {
 			if err == nil {
-				err = p.add(dir, child, entry.Name+child)
+				err = visit(name)
 			}
 		}
 		if err != nil || names == nil {

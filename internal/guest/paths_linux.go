@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"unsafe"
 
@@ -87,6 +88,29 @@ func readSmallFile(path string, limit int64) (string, error) {
 func splitPath(path string) (dir, name string) {
 	i := strings.LastIndexByte(path, '/')
 	return path[:max(i, 1)], path[i+1:]
+}
+
+// splitEntry is splitPath for a path that may end in slashes. The root is "." in itself.
+func splitEntry(path string) (dir, name string) {
+	if path = strings.TrimRight(path, "/"); path == "" {
+		return "/", "."
+	}
+	return splitPath(path)
+}
+
+// openParent opens the directory that holds what is at an absolute path.
+func openParent(path string) (dir int, name string, err error) {
+	dirPath, name := splitEntry(path)
+	dir, err = openAt(unix.AT_FDCWD, dirPath, asDirectory, 0)
+	return dir, name, err
+}
+
+// pathOfFD is for the system calls that take no descriptor.
+func pathOfFD(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// isGone reports whether what was just seen has vanished, or given way to something that is no directory.
+func isGone(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
 
 // makeDirs opens the directory at an absolute path, making it and its parents for who if missing.

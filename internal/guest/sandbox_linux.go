@@ -100,6 +100,17 @@ func (box *sandbox) absolute(path string) string {
 	return strings.TrimSuffix(box.cwd, "/") + "/" + path
 }
 
+// locate is absolute for a path that may also be "~", or start with "~/", which is that user's home.
+func (box *sandbox) locate(path string, u *user) string {
+	switch {
+	case path == "~":
+		return u.home
+	case strings.HasPrefix(path, "~/"):
+		return strings.TrimSuffix(u.home, "/") + path[1:]
+	}
+	return box.absolute(path)
+}
+
 // resolveUser reads the user afresh, since commands add users and groups. The default user keeps
 // working whatever has become of /etc/passwd.
 func (box *sandbox) resolveUser(spec string) (*user, error) {

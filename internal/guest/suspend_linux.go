@@ -7,7 +7,7 @@ import (
 )
 
 // suspend stops, or lets go on, the guest's own writes to the disk and the commands' clock.
-func (g *guest) suspend(on bool) {
+func (g *guest) suspend(on bool) *wire.Suspended {
 	g.suspending.Lock()
 	defer g.suspending.Unlock()
 	if on && !g.suspended {
@@ -17,6 +17,10 @@ func (g *guest) suspend(on bool) {
 	}
 	g.suspended = on
 	g.clock.setRunning(!on)
+	if !on {
+		return &wire.Suspended{}
+	}
+	return &wire.Suspended{Watches: int64(len(g.watches.all))}
 }
 
 // branch makes a restored guest that of a sandbox other than the one that was dumped.

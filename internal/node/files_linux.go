@@ -3,7 +3,10 @@ package node
 import (
 	"context"
 	"io"
+	"maps"
+	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/guest/wire"
@@ -13,10 +16,11 @@ import (
 
 // WriteFile stores r as a file in the sandbox.
 func (n *Node) WriteFile(ctx context.Context, id, path string, r io.Reader, opts api.FileOptions) error {
-	if err := firstError(checkPath(path), checkText("user", opts.User, api.MaxNameBytes)); err != nil {
+	attributes, err := checkAttributes(opts.Attributes)
+	if err := firstError(checkPath(path), checkText("user", opts.User, api.MaxNameBytes), err); err != nil {
 		return err
 	}
-	req := &wire.WriteFile{Path: path, User: opts.User, Mode: -1}
+	req := &wire.WriteFile{Path: path, User: opts.User, Mode: -1, Attributes: attributes}
 	if opts.Mode != nil {
 		if req.Mode = int64(*opts.Mode); req.Mode > 0o7777 {
 			return invalid("mode must be from 0 to 7777 in octal, not %o", req.Mode)
@@ -26,8 +30,26 @@ func (n *Node) WriteFile(ctx context.Context, id, path string, r io.Reader, opts
 	return n.upload(ctx, id, req, recorder, func(event *api.Event) {
 		event.Type = api.EventFileWritten
 		event.Data, event.Cut = recorder.Data()
-		event.Data.Path, event.Data.Mode, event.Data.User = path, opts.Mode, opts.User
+		event.Data.Path, event.Data.Mode, event.Data.User, event.Data.Attributes = path, opts.Mode, opts.User, maps.Clone(opts.Attributes)
 	})
+}
+
+// checkAttributes returns names and values by turns.
+func checkAttributes(attributes map[string]string) (pairs []string, err error) {
+	total := 0
+	for name, value := range attributes {
+		if name == "" || strings.Contains(name, "=") || !utf8.ValidString(name) || !utf8.ValidString(value) {
+			return nil, invalid("the attribute %.64q must have a name with no =, and be UTF-8", name)
+		}
+		if err := checkText("an attribute's name", name, api.MaxAttributeNameBytes); err != nil {
+			return nil, err
+		}
+		pairs, total = append(pairs, name, value), total+len(name)+len(value)
+	}
+	if total > api.MaxAttributesBytes {
+		return nil, tooLarge("attributes", total, api.MaxAttributesBytes)
+	}
+	return pairs, nil
 }
 
 // ReadFile returns a regular file's bytes.

@@ -110,6 +110,13 @@ func mapTexts(result any, hider *trajectory.Redactor, change func(string) string
 		process := *r
 		process.Command = change(r.Command)
 		return &process
+	case *api.FileInfo:
+		info := *r
+		info.Path, info.Target, info.Attributes = change(r.Path), change(r.Target), maps.Clone(r.Attributes)
+		for name, value := range info.Attributes {
+			info.Attributes[name] = change(value)
+		}
+		return &info
 	case *api.RunResult:
 		run := &api.RunResult{SandboxID: r.SandboxID, Result: exec(r.Result), Files: slices.Clone(r.Files)}
 		for i := range run.Files {

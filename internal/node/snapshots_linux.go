@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/guest/wire"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 	"github.com/sandlot-rl/sandlot/internal/snapshot"
 )
@@ -143,11 +144,33 @@ func (n *Node) whileFrozen(ctx context.Context, g *generation, work func() error
 func (n *Node) dump(ctx context.Context, g *generation, dump native.Dump) (incremental bool, err error) {
 	g.changing.Store(true)
 	// With no deadline, or a guest that is restored later would end itself at once.
-	if err = n.suspend(g, true, time.Time{}); err == nil {
-		began := time.Now()
-		incremental, err = g.box.(*native.Box).Checkpoint(ctx, dump)
-		n.metrics.Stage("snapshot", "dump", time.Since(began))
+	var suspended wire.Suspended
+	if err = n.ask(g, &wire.Suspend{On: true}, &suspended); err == nil {
+		err = n.withoutWatches(ctx, g, suspended.Watches, func() (err error) {
+			began := time.Now()
+			incremental, err = g.box.(*native.Box).Checkpoint(ctx, dump)
+			n.metrics.Stage("snapshot", "dump", time.Since(began))
+			return err
+		})
 	}
 	// First, as a guest's death would be the cause of any other error.
 	return incremental, firstError(n.suspend(g, g.box.Frozen(), g.record.Load().Sandbox.ExpiresAt), err)
+}
+
+// withoutWatches runs work while a suspended guest has no inotify watches, which CRIU cannot dump.
+// The workload stays frozen meanwhile, so that they miss nothing.
+func (n *Node) withoutWatches(ctx context.Context, g *generation, watches int64, work func() error) (err error) {
+	if watches == 0 {
+		return work()
+	}
+	if !g.box.Frozen() {
+		if err := g.box.Freeze(ctx); err != nil {
+			return err
+		}
+		defer func() { err = firstError(err, g.box.Thaw()) }()
+	}
+	if err := n.ask(g, &wire.HoldWatches{On: true}, nil); err != nil {
+		return err
+	}
+	return firstError(work(), n.ask(g, &wire.HoldWatches{}, nil))
 }

@@ -16,7 +16,7 @@ import (
 // request's Encoding says. AsError types any error that they return.
 //
 // Each method behind a POST honours api.WithIdempotencyKey. With a key, the end of ctx only ends the
-// wait for a node's Exec, RunOnce and RunBatch: the work goes on, for a repeat to collect.
+// wait for a node's Exec, RunOnce, RunBatch, MakeDir, Move and Remove: the work goes on, for a repeat to collect.
 // Each method that changes or enters a sandbox, snapshot or job honours api.WithOwner.
 type Service interface {
 	Sandboxes
@@ -145,8 +145,9 @@ type Runs interface {
 	RunBatch(ctx context.Context, req api.RunBatchRequest) (*api.RunBatchResult, error)
 }
 
-// Files moves files in and out. Paths resolve inside the sandbox; a relative one starts from its
-// working directory. A reader that is returned fails, rather than ends, if the transfer breaks.
+// Files works on a sandbox's files, as its root. Paths resolve inside the sandbox; a relative one starts
+// from its working directory, and "~" is the home of the request's user, or else of the sandbox's.
+// A reader that is returned fails, rather than ends, if the transfer breaks.
 type Files interface {
 	// WriteFile makes missing parents. A failed upload leaves an existing file as it was.
 	WriteFile(ctx context.Context, id, path string, r io.Reader, opts api.FileOptions) error
@@ -157,6 +158,19 @@ type Files interface {
 	// ReadArchive packs a directory's contents, named from "./". Anything else, a symbolic link
 	// included, is packed as one entry under its base name. A trailing slash follows a link.
 	ReadArchive(ctx context.Context, id, path string) (io.ReadCloser, error)
+
+	Stat(ctx context.Context, id string, req api.PathRequest) (*api.FileInfo, error)
+	// ListDir follows a link given as the path, and no other. Past a limit it fails with api.CodeTooLarge.
+	ListDir(ctx context.Context, id string, req api.DirRequest) (*api.DirListing, error)
+	// MakeDir makes missing parents. A directory that exists is api.CodePathExists.
+	MakeDir(ctx context.Context, id string, req api.PathRequest) (*api.FileInfo, error)
+	// Move is rename(2), after it has made the new path's parents.
+	Move(ctx context.Context, id string, req api.MoveRequest) (*api.FileInfo, error)
+	// Remove takes a whole tree, and follows no link. A missing path is no error.
+	Remove(ctx context.Context, id string, req api.PathRequest) error
+	// WatchDir emits api.WatchStarted and then each change, and counts as an operation meanwhile. It always
+	// returns an error: ctx's, emit's, or why it cannot go on, such as lost changes or a lost directory.
+	WatchDir(ctx context.Context, id string, req api.WatchRequest, emit func(api.FileEvent) error) error
 }
 
 // Ports reaches servers in a sandbox, which needs no network for it.

@@ -114,6 +114,8 @@ func decode(event api.Event) (*step, error) {
 		missing = event.Result == nil && event.Error == nil
 	case api.EventStdinWritten, api.EventFileWritten, api.EventArchiveWritten:
 		missing = event.Data == nil
+	case api.EventDirectoryMade, api.EventPathMoved, api.EventPathRemoved:
+		missing = event.Change == nil
 	}
 	if missing && (!event.Cut || event.Type == api.EventExecEnded) {
 		return nil, fmt.Errorf("it is of type %s, and does not say what happened", event.Type)
@@ -177,6 +179,8 @@ func (s *step) describe() string {
 		return excerpt(s.Process.Command+strings.Join(s.Process.Argv, " "), 0)
 	case s.Data != nil:
 		return "the upload to " + excerpt(s.Data.Path, 0)
+	case s.Change != nil:
+		return "the change to " + excerpt(s.Change.Path, 0)
 	}
 	return string(s.Type)
 }

@@ -11,10 +11,11 @@ type Report struct {
 	SandboxID string `json:"sandbox_id"`
 	// Matched means that all of the trajectory was replayed, and nothing differed.
 	Matched bool `json:"matched"`
-	// Commands and Uploads count those that went as recorded.
-	Commands   int         `json:"commands"`
-	Uploads    int         `json:"uploads"`
-	Difference *Difference `json:"difference,omitempty"`
+	// Commands, Uploads and PathChanges count those that went as recorded.
+	Commands    int         `json:"commands"`
+	Uploads     int         `json:"uploads"`
+	PathChanges int         `json:"path_changes,omitempty"`
+	Difference  *Difference `json:"difference,omitempty"`
 	// Incomplete says why the replay could not go on.
 	Incomplete string `json:"incomplete,omitempty"`
 }
@@ -39,7 +40,11 @@ func (r *Report) differ(s *step, d *Difference) {
 
 // Lines is the report for a person.
 func (r *Report) Lines() []string {
-	counts := fmt.Sprintf("%s and %s, in sandbox %s", english.Plural(r.Commands, "command", ""), english.Plural(r.Uploads, "upload", ""), r.SandboxID)
+	done := []string{english.Plural(r.Commands, "command", ""), english.Plural(r.Uploads, "upload", "")}
+	if r.PathChanges > 0 {
+		done = append(done, english.Plural(r.PathChanges, "path change", ""))
+	}
+	counts := english.WordSeries(done, "and") + ", in sandbox " + r.SandboxID
 	if r.Matched {
 		return []string{"all matched: " + counts}
 	}

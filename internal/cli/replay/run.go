@@ -81,6 +81,8 @@ func (r *runner) play(ctx context.Context, s *step, gap time.Duration) error {
 			return nil // it changed nothing, whereas an archive that fails is unpacked in part
 		}
 		act = r.upload
+	case api.EventDirectoryMade, api.EventPathMoved, api.EventPathRemoved:
+		act = r.changePath
 	case api.EventNetworkChanged:
 		act = func(ctx context.Context, s *step) error {
 			_, err := r.svc.SetNetwork(ctx, r.id, *cmp.Or(s.Network, new(api.Network)))
@@ -156,17 +158,35 @@ func (r *runner) steer(ctx context.Context, s *step) (err error) {
 func (r *runner) upload(ctx context.Context, s *step) (err error) {
 	content := strings.NewReader(s.Data.Content)
 	if s.Type == api.EventFileWritten {
-		err = r.svc.WriteFile(ctx, r.id, s.Data.Path, content, api.FileOptions{Mode: s.Data.Mode, User: s.Data.User})
+		err = r.svc.WriteFile(ctx, r.id, s.Data.Path, content, api.FileOptions{Mode: s.Data.Mode, User: s.Data.User, Attributes: s.Data.Attributes})
 	} else {
 		err = r.svc.WriteArchive(ctx, r.id, s.Data.Path, content)
 	}
+	return r.judge(ctx, s, err, &r.report.Uploads)
+}
+
+// changePath also repeats one that failed, which may have done a part of its work.
+func (r *runner) changePath(ctx context.Context, s *step) (err error) {
+	switch req := (api.PathRequest{Path: s.Change.Path, User: s.Change.User}); s.Type {
+	case api.EventDirectoryMade:
+		_, err = r.svc.MakeDir(ctx, r.id, req)
+	case api.EventPathMoved:
+		_, err = r.svc.Move(ctx, r.id, api.MoveRequest{From: req.Path, To: s.Change.To, User: req.User})
+	default:
+		err = r.svc.Remove(ctx, r.id, req)
+	}
+	return r.judge(ctx, s, err, &r.report.PathChanges)
+}
+
+// judge takes the outcome of a step on files, and counts it if that is no difference.
+func (r *runner) judge(ctx context.Context, s *step, err error, count *int) error {
 	switch {
 	case isPlatformFault(err) || ctx.Err() != nil:
 		return err
 	case err != nil && s.Error == nil:
 		r.report.differ(s, &Difference{Field: "error", Recorded: "none", Replayed: describeError(service.AsError(err))})
 	default:
-		r.report.Uploads++
+		*count++
 	}
 	return nil
 }

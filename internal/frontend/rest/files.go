@@ -17,7 +17,11 @@ func writeFile(c *call) error {
 	if err != nil {
 		return err
 	}
-	opts := api.FileOptions{Mode: mode, User: c.query.Get("user")}
+	attributes, err := c.queryPairs("attribute")
+	if err != nil {
+		return err
+	}
+	opts := api.FileOptions{Mode: mode, User: c.query.Get("user"), Attributes: attributes}
 	return c.acknowledge(c.svc.WriteFile(c.ctx, c.sandboxID(), c.query.Get("path"), &c.body, opts))
 }
 

@@ -49,20 +49,22 @@ func parseMode(text string) (*uint32, error) {
 	return new(uint32(bits)), err
 }
 
-func parseLabels(pairs []string) (map[string]string, error) {
+// queryPairs parses a repeated parameter whose values are KEY=VALUE.
+func (c *call) queryPairs(name string) (map[string]string, error) {
+	pairs := c.query[name]
 	if len(pairs) == 0 {
 		return nil, nil
 	}
-	labels := make(map[string]string, len(pairs))
+	values := make(map[string]string, len(pairs))
 	for _, pair := range pairs {
 		key, value, ok := strings.Cut(pair, "=")
 		if !ok {
-			return nil, invalid(`query parameter "label" must be KEY=VALUE, not %s`, quote(pair))
+			return nil, invalid("query parameter %q must be KEY=VALUE, not %s", name, quote(pair))
 		}
-		if earlier, seen := labels[key]; seen && earlier != value {
-			return nil, invalid("label %s is given two values", quote(key))
+		if earlier, seen := values[key]; seen && earlier != value {
+			return nil, invalid("%s %s is given two values", name, quote(key))
 		}
-		labels[key] = value
+		values[key] = value
 	}
-	return labels, nil
+	return values, nil
 }

@@ -49,18 +49,18 @@ func jsonOf[T any]() content  { return content{mediaJSON, reflect.TypeFor[T]()} 
 func linesOf[T any]() content { return content{mediaLines, reflect.TypeFor[T]()} }
 
 var (
+	pathParameter   = parameter{name: "path", required: true, doc: "A path in the sandbox; a relative one starts from its working directory, and ~ is the user's home."}
 	limitParameter  = parameter{name: "limit", kind: "integer", doc: "The page size."}
 	cursorParameter = parameter{name: "cursor", doc: "The next field of the page before."}
 )
 
 func routes() []route {
-	return slices.Concat(sandboxRoutes(), buildRoutes(), snapshotRoutes(), layerRoutes(), securityRoutes(), adminRoutes(), scanRoutes(), taskRoutes())
+	return slices.Concat(sandboxRoutes(), directoryRoutes(), buildRoutes(), snapshotRoutes(), layerRoutes(), securityRoutes(), adminRoutes(), scanRoutes(), taskRoutes())
 }
 
 func sandboxRoutes() []route {
 	const sandbox = "/v1/sandboxes/{id}"
 	var (
-		pathParameter = parameter{name: "path", required: true, doc: "A path in the sandbox; a relative one starts from its working directory."}
 		nameParameter = parameter{name: "name", required: true, doc: "The image's name."}
 
 		jobParameter   = parameter{name: "job", doc: "Selects the sandboxes of this job."}
@@ -177,6 +177,7 @@ func sandboxRoutes() []route {
 				pathParameter,
 				{name: "mode", doc: "Permission bits in octal. Default: an existing file's, else 644."},
 				{name: "user", doc: "The owner. Default: an existing file's, else the sandbox's user."},
+				{name: "attribute", repeated: true, doc: "KEY=VALUE. An extended attribute, named without the prefix user."},
 			},
 			request: content{media: mediaBytes}, status: http.StatusNoContent, handle: writeFile,
 		},

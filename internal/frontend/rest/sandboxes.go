@@ -15,7 +15,7 @@ func createSandbox(c *call) error {
 }
 
 func listSandboxes(c *call) error {
-	labels, err := parseLabels(c.query["label"])
+	labels, err := c.queryPairs("label")
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func createBatch(c *call) error {
 }
 
 func destroyMatching(c *call) error {
-	labels, err := parseLabels(c.query["label"])
+	labels, err := c.queryPairs("label")
 	if err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func diffBy(method func(service.Service, context.Context, string, api.DiffReques
 }
 
 func listSnapshots(c *call) error {
-	labels, err := parseLabels(c.query["label"])
+	labels, err := c.queryPairs("label")
 	if err != nil {
 		return err
 	}

@@ -41,6 +41,13 @@ const (
 	opSecrets
 	opChannel
 	opCensus
+	opStat
+	opListDir
+	opMakeDir
+	opMove
+	opRemove
+	opWatchDir
+	opHoldWatches
 )
 
 var newRequest = [...]func() Request{
@@ -67,6 +74,13 @@ var newRequest = [...]func() Request{
 	opSecrets:      func() Request { return new(Secrets) },
 	opChannel:      func() Request { return new(Channel) },
 	opCensus:       func() Request { return new(Census) },
+	opStat:         func() Request { return new(Stat) },
+	opListDir:      func() Request { return new(ListDir) },
+	opMakeDir:      func() Request { return new(MakeDir) },
+	opMove:         func() Request { return new(Move) },
+	opRemove:       func() Request { return new(Remove) },
+	opWatchDir:     func() Request { return new(WatchDir) },
+	opHoldWatches:  func() Request { return new(HoldWatches) },
 }
 
 func encodeRequest(req Request) []byte {
@@ -122,7 +136,8 @@ func (m *SetDeadline) fields(c *codec) { c.int(&m.Deadline) }
 // WriteFile stores the data that follows.
 type WriteFile struct {
 	Path, User string
-	Mode       int64 // negative if not given
+	Mode       int64    // negative if not given
+	Attributes []string // names and values by turns
 }
 
 func (*WriteFile) op() op { return opWriteFile }
@@ -130,6 +145,7 @@ func (m *WriteFile) fields(c *codec) {
 	c.string(&m.Path)
 	c.string(&m.User)
 	c.int(&m.Mode)
+	c.strings(&m.Attributes)
 }
 
 // ReadFile is answered by a started frame and then the file's data.

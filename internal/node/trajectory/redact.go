@@ -139,7 +139,11 @@ func (r *Redactor) Event(e api.Event) api.Event {
 	if detach(&e.Error) {
 		text(&e.Error.Detail)
 	}
+	if detach(&e.Change) {
+		text(&e.Change.Path, &e.Change.To)
+	}
 	if detach(&e.Data) {
+		values(&e.Data.Attributes)
 		if text(&e.Data.Content, &e.Data.Path); e.Cut && e.Data.Content != "" {
 			e.Data.SHA256 = "" // it would confirm a guess
 		}

@@ -28,7 +28,7 @@ var gaps = testenv.Gaps{
 	"it lets signals reach process 1":            {"SignalsMissTheGuest"},
 	"it has no personalities":                    {"AddressesCanBeFixed"},
 	"it has no /dev/tty":                         {"DevTTYIsTheTerminal"},
-	"it ignores setuid and extended attributes":  {"AttributesSurviveAndTakeEffect", "SudoAndSuWork", "AptInstallsAndRemoves", "ToolsSetOwnersAndAttributes"},
+	"it ignores setuid and extended attributes":  {"FileAttributes", "AttributesSurviveAndTakeEffect", "SudoAndSuWork", "AptInstallsAndRemoves", "ToolsSetOwnersAndAttributes"},
 	"it would take minutes, for the same layers": {"ManyLayersStackAndChainsAreFlattened"},
 }
 

@@ -203,6 +203,48 @@ func (t *tenant) ReadArchive(ctx context.Context, id, path string) (io.ReadClose
 	return t.all.ReadArchive(ctx, id, path)
 }
 
+func (t *tenant) Stat(ctx context.Context, id string, req api.PathRequest) (*api.FileInfo, error) {
+	if err := t.owns(ctx, id); err != nil {
+		return nil, err
+	}
+	return t.all.Stat(ctx, id, req)
+}
+
+func (t *tenant) ListDir(ctx context.Context, id string, req api.DirRequest) (*api.DirListing, error) {
+	if err := t.owns(ctx, id); err != nil {
+		return nil, err
+	}
+	return t.all.ListDir(ctx, id, req)
+}
+
+func (t *tenant) MakeDir(ctx context.Context, id string, req api.PathRequest) (*api.FileInfo, error) {
+	if err := t.owns(ctx, id); err != nil {
+		return nil, err
+	}
+	return t.all.MakeDir(ctx, id, req)
+}
+
+func (t *tenant) Move(ctx context.Context, id string, req api.MoveRequest) (*api.FileInfo, error) {
+	if err := t.owns(ctx, id); err != nil {
+		return nil, err
+	}
+	return t.all.Move(ctx, id, req)
+}
+
+func (t *tenant) Remove(ctx context.Context, id string, req api.PathRequest) error {
+	if err := t.owns(ctx, id); err != nil {
+		return err
+	}
+	return t.all.Remove(ctx, id, req)
+}
+
+func (t *tenant) WatchDir(ctx context.Context, id string, req api.WatchRequest, emit func(api.FileEvent) error) error {
+	if err := t.owns(ctx, id); err != nil {
+		return err
+	}
+	return t.all.WatchDir(ctx, id, req, emit)
+}
+
 func (t *tenant) DialPort(ctx context.Context, id string, port int) (net.Conn, error) {
 	if err := t.owns(ctx, id); err != nil {
 		return nil, err

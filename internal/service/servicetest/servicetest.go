@@ -7,6 +7,7 @@ package servicetest
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -28,6 +29,7 @@ func RunExcept(t *testing.T, open func(*testing.T) service.Service, gaps testenv
 		{"Exec", execChecks},
 		{"Stream", streamChecks},
 		{"Files", fileChecks},
+		{"Directories", slices.Concat(directoryChecks, watchChecks)},
 		{"Archives", archiveChecks},
 		{"Images", imageChecks},
 		{"Layers", layerChecks},
