@@ -27,7 +27,7 @@ const (
 	MaxDiskMB   = 1 << 20
 	MaxPIDs     = 1 << 20
 
-	MaxTTLSeconds = 30 * 24 * 3600
+	MaxTTLSeconds = 30 * 24 * 3600 // and how long a sandbox is kept with its TTL stopped
 	MaxPageSize   = 10000
 	MaxDiffSize   = 1_000_000
 
@@ -56,6 +56,8 @@ const (
 	MaxProcesses = 256 // in the background of one sandbox; ended ones give way, oldest first
 	// MaxProcessOutputBytes is how much of a background process's latest output can be attached to.
 	MaxProcessOutputBytes = 1 << 20
+	// MaxListedRequestBytes is how much of a process's arguments, and then of its variables, a list has.
+	MaxListedRequestBytes = 32 << 10
 
 	MaxPriority      = 100 // and its negative is the least
 	MaxBatch         = 10000

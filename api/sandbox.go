@@ -44,6 +44,7 @@ type CreateRequest struct {
 	Job                string  `json:"job,omitempty" doc:"The job to join. One that was never opened is a plain group with no lease."`
 	IdleTimeoutSeconds float64 `json:"idle_timeout_seconds,omitempty" doc:"Do on_idle after this long with no command, transfer or connection under way. Default: never."`
 	OnIdle             Action  `json:"on_idle,omitempty" enum:"destroy,pause,hibernate" doc:"Default: destroy."`
+	OnTTL              Action  `json:"on_ttl,omitempty" enum:"destroy,pause,hibernate" doc:"Default: destroy. Otherwise it is kept for 30 days, and has ttl_seconds again once it is resumed."`
 
 	Snapshots *SnapshotSchedule `json:"snapshots,omitempty"`
 	Secrets   map[string]string `json:"secrets,omitempty" doc:"Variables for every command, which the node never stores."`
@@ -183,6 +184,8 @@ type Sandbox struct {
 	ForkedFrom  string            `json:"forked_from,omitempty" doc:"The sandbox that it was forked from."`
 	Generation  int               `json:"generation,omitempty" doc:"Rises with each reset, and each return from hibernation."`
 	OnIdle      Action            `json:"on_idle,omitempty"`
+	OnTTL       Action            `json:"on_ttl,omitempty"`
+	PausedBy    string            `json:"paused_by,omitempty" doc:"Why it is paused or hibernated, as in the event."`
 	Parked      bool              `json:"parked,omitempty" doc:"Its job's lease has lapsed, and its TTL is stopped."`
 	Snapshots   *SnapshotSchedule `json:"snapshots,omitempty"`
 	SecretNames []string          `json:"secret_names,omitempty"`

@@ -4,8 +4,9 @@ import "time"
 
 // Network says what a sandbox may reach. An empty one is nothing.
 type Network struct {
-	Allow []string `json:"allow,omitempty" doc:"Each a name, *.suffix, IPv4 address or CIDR, or * for every public address; any may end in :port."`
-	MBps  float64  `json:"mbps,omitempty" doc:"MiB a second, each way, over all of its connections. Default: no limit."`
+	Allow  []string `json:"allow,omitempty" doc:"Each a name, *.suffix, IPv4 address or CIDR, or * for every public address; any may end in :port."`
+	Except []string `json:"except,omitempty" doc:"IPv4 addresses and CIDRs that * does not cover. Another entry of allow still can."`
+	MBps   float64  `json:"mbps,omitempty" doc:"MiB a second, each way, over all of its connections. Default: no limit."`
 }
 
 // Profile is a set of restrictions on a sandbox's commands.

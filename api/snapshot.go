@@ -82,6 +82,7 @@ type ResetRequest struct {
 // PauseRequest stops a sandbox's processes until it is resumed, or gets a request that needs them.
 type PauseRequest struct {
 	Hibernate bool `json:"hibernate,omitempty" doc:"Save it to disk and free all else. Needs CRIU on the node."`
+	StopTTL   bool `json:"stop_ttl,omitempty" doc:"Keep it for 30 days, and let its TTL go on once it is resumed."`
 }
 
 // DiffRequest asks which paths differ.

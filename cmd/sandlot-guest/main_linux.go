@@ -3,11 +3,12 @@
 //go:debug updatemaxprocs=0
 //go:debug decoratemappings=0
 
-// Sandlot-guest is PID 1 of every sandbox, and the relay of lazy layers. The node starts it; it is of no use by hand.
+// Sandlot-guest is PID 1 of every sandbox, the relay of lazy layers, and the sudo of E2B templates whose image has none.
 package main
 
 import (
 	"os"
+	"path"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -23,12 +24,16 @@ func init() {
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
-		os.Stderr.WriteString("sandlot-guest: " + err.Error() + "\n")
+		os.Stderr.WriteString(path.Base(os.Args[0]) + ": " + err.Error() + "\n")
 		os.Exit(1)
 	}
 }
 
 func run(args []string) error {
+	// A setuid copy must be nothing else, whatever name its caller gives it.
+	if os.Geteuid() != os.Getuid() || path.Base(os.Args[0]) == "sudo" {
+		return guest.Sudo(args)
+	}
 	if len(args) == 2 && args[0] == relay.Command {
 		return relay.Run(args[1])
 	}

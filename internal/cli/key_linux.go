@@ -2,12 +2,15 @@ package cli
 
 import (
 	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/sandlot-rl/sandlot/internal/security/access"
 )
 
 const keyFileName = "api-key"
@@ -21,7 +24,7 @@ func adminKey(dataDir string) (key, file string, err error) {
 	file = filepath.Join(dataDir, keyFileName)
 	stored, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
-		key = "sandlot_" + strings.ToLower(rand.Text())
+		key = access.KeyPrefix + hex.EncodeToString([]byte(rand.Text()))
 		return key, file, writeDurably(file, key+"\n")
 	}
 	if err != nil {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,7 +98,8 @@ func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door) (err e
 	if opts.Access, err = access.Open(filepath.Join(cfg.DataDir, "access"), key); err != nil {
 		return err
 	}
-	host.Serve(listener, opts)
+	opts.Logger = cfg.Logger
+	host.Serve(listener, entrance.frontEnds(host.Service(), opts, cmp.Or(cfg.GuestPath, node.DefaultGuestPath())))
 
 	started := map[string]string{"url": url, "data": cfg.DataDir}
 	rows := [][]string{{"listening on " + url}}

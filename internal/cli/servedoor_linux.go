@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"sync"
@@ -12,7 +13,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/frontend/e2b"
 	"github.com/sandlot-rl/sandlot/internal/frontend/rest"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // door is who may reach a server, and how.
@@ -21,6 +24,7 @@ type door struct {
 	certFile, keyFile string
 	sources           []string
 	requireSignatures bool
+	e2b               e2b.Settings
 }
 
 func (d *door) addFlags(flags *pflag.FlagSet) {
@@ -29,6 +33,18 @@ func (d *door) addFlags(flags *pflag.FlagSet) {
 	flags.Var(nonEmpty{&d.keyFile}, "tls-key", "its private key's PEM `FILE`")
 	flags.StringArrayVar(&d.sources, "allow-source", nil, "take requests only from the address or `CIDR` (repeatable)")
 	flags.BoolVar(&d.requireSignatures, "require-signatures", false, "take only signed requests")
+	flags.BoolVar(&d.e2b.Enabled, "e2b", true, "serve the E2B API too")
+	flags.StringVar(&d.e2b.BaseImage, "e2b-base", api.HostImage, "make E2B's template base of this `IMAGE`")
+	flags.BoolVar(&d.e2b.Internet, "e2b-internet", true, "let E2B sandboxes reach every public address, unless they ask not to")
+	flags.StringVar(&d.e2b.Domain, "e2b-domain", "", "`HOST[:PORT]` whose subdomains lead here, for E2B sandboxes' ports (default the one that the request names)")
+}
+
+// frontEnds returns all that is served at the door.
+func (d *door) frontEnds(svc service.Service, opts rest.Options, guestPath string) http.Handler {
+	return e2b.New(svc, rest.New(svc, opts), e2b.Options{
+		Settings: d.e2b, Access: opts.Access, Sources: opts.Sources, RequireSignatures: opts.RequireSignatures, Logger: opts.Logger,
+		GuestPath: guestPath,
+	})
 }
 
 func (d *door) options() (opts rest.Options, err error) {

@@ -50,7 +50,7 @@ type command struct {
 
 	// These are set before running closes.
 	pid      int
-	signal   func(unix.Signal)
+	signal   func(signal unix.Signal, group bool)
 	terminal *os.File
 	// stdinTurn holds the input's pipe while nobody writes to it, or nil once that is closed.
 	stdinTurn chan *os.File
@@ -60,7 +60,9 @@ type command struct {
 	err            error
 	stdout, stderr []byte // what has been held back
 
-	acknowledged bool // under the table's lock
+	// These are under the table's lock.
+	acknowledged bool
+	request      string
 }
 
 func isClosed(c <-chan struct{}) bool {
@@ -83,9 +85,24 @@ func newCommand(req *wire.Exec) *command {
 	if req.Background {
 		const maxSummary = 256
 		summary := req.Command + strings.Join(req.Argv, " ")
-		cmd.log, cmd.summary = newOutputLog(), strings.Clone(summary[:min(len(summary), maxSummary)])
+		cmd.log, cmd.summary = newOutputLog(req.WholeOutput), strings.Clone(summary[:min(len(summary), maxSummary)])
+		cmd.request = listedRequest(req)
 	}
 	return cmd
+}
+
+// listedRequest fits a frame: it leaves out the arguments and variables that are over the limit.
+func listedRequest(req *wire.Exec) string {
+	room := api.MaxListedRequestBytes
+	fitting := func(texts []string) []string {
+		for i, text := range texts {
+			if room -= len(text) + 1; room < 0 {
+				return texts[:i]
+			}
+		}
+		return texts
+	}
+	return string(wire.Encode(&wire.Exec{Argv: fitting(req.Argv), Env: fitting(req.Env), Cwd: req.Cwd}))
 }
 
 // add returns a new command for the request, or the one that already has its key.
@@ -163,6 +180,7 @@ func (t *commandTable) finish(cmd *command, exit *wire.Exit, err error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	cmd.request = ""
 	copy(t.lastEnded[1:], t.lastEnded[:])
 	if t.lastEnded[0] = cmd.id; cmd.key == "" || err != nil {
 		t.commands = slices.DeleteFunc(t.commands, func(other *command) bool { return other == cmd })
@@ -245,7 +263,9 @@ func (t *commandTable) list(stream *wire.Stream) error {
 	var frames [][]byte
 	for _, cmd := range t.commands {
 		if cmd.key != "" {
-			frames = append(frames, wire.Encode(cmd.describe()))
+			info := cmd.describe()
+			info.Request = cmd.request
+			frames = append(frames, wire.Encode(info))
 		}
 	}
 	t.mu.Unlock()
@@ -274,7 +294,7 @@ func (t *commandTable) cancel(id string) {
 func (t *commandTable) signal(req *wire.Signal) error {
 	cmd, err := t.findRunning(req.ID)
 	if err == nil {
-		cmd.signal(unix.Signal(req.Number))
+		cmd.signal(unix.Signal(req.Number), !req.LeaderOnly)
 	}
 	return err
 }

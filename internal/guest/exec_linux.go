@@ -77,7 +77,7 @@ func (g *guest) execute(e *execution) {
 }
 
 // announce makes the command reachable, now that it runs.
-func (e *execution) announce(pid int, signal func(unix.Signal)) {
+func (e *execution) announce(pid int, signal func(unix.Signal, bool)) {
 	e.pid, e.signal = pid, signal
 	close(e.running)
 	if e.req.Live {
@@ -100,7 +100,7 @@ func (g *guest) runProgram(e *execution) (*wire.Exit, error) {
 	e.openStdin(p.stdin, e.req)
 	watch := g.watch(e, p.tree, func() error { return g.kill(p) })
 	if err = g.launch(e.box, p); err == nil {
-		e.announce(int(p.pid), func(signal unix.Signal) { g.reaper.signal(&p.child, true, signal) })
+		e.announce(int(p.pid), func(signal unix.Signal, group bool) { g.reaper.signal(&p.child, group, signal) })
 	}
 	outputs := []*output{readOutput(p.stdout, e.stdout.take)}
 	if p.stderr != nil {
@@ -112,9 +112,16 @@ func (g *guest) runProgram(e *execution) (*wire.Exit, error) {
 	if err == nil {
 		e.markDead()
 	}
-	until := time.Now().Add(outputGrace)
-	for _, o := range outputs {
-		o.stopAt(until)
+	stop := func() {
+		until := time.Now().Add(outputGrace)
+		for _, o := range outputs {
+			o.stopAt(until)
+		}
+	}
+	if err == nil && e.req.WholeOutput && !p.onTerminal && !watch.timedOut() {
+		defer context.AfterFunc(e.cancelled, stop)()
+	} else {
+		stop()
 	}
 	for _, o := range outputs {
 		o.release()

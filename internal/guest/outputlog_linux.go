@@ -18,16 +18,19 @@ type outputLog struct {
 	start, end int64 // offsets of the first byte kept, and past the last
 	readers    []*int64
 	closed     bool
+	// once says that the output is for one reading, and awaited that its reader has yet to come.
+	once, awaited bool
 }
 
 const (
 	logChunkSize = 16 << 10
 	// maxLogChunks bounds the overhead of output that switches between the two kinds at every byte.
-	maxLogChunks = 4096
+	maxLogChunks    = 4096
+	firstReaderWait = time.Minute
 )
 
-func newOutputLog() *outputLog {
-	l := new(outputLog)
+func newOutputLog(once bool) *outputLog {
+	l := &outputLog{once: once, awaited: once}
 	l.changed.L = &l.mu
 	return l
 }
@@ -47,12 +50,22 @@ func (l *outputLog) add(kind wire.Kind, data []byte) {
 		switch {
 		case l.end-next < api.MaxProcessOutputBytes && len(l.chunks) <= maxLogChunks:
 			return
+		case l.awaited:
+			l.awaitReader()
 		case slices.ContainsFunc(l.readers, func(offset *int64) bool { return *offset < next }):
 			l.changed.Wait()
 		default:
 			l.chunks[0] = wire.Frame{}
 			l.chunks, l.start = l.chunks[1:], next
 		}
+	}
+}
+
+// awaitReader needs the caller to hold l.mu.
+func (l *outputLog) awaitReader() {
+	defer time.AfterFunc(firstReaderWait, func() { l.update(func() { l.awaited = false }) }).Stop()
+	for l.awaited {
+		l.changed.Wait()
 	}
 }
 
@@ -72,9 +85,14 @@ func (l *outputLog) update(change func()) {
 
 // follow sends the output from offset until the log closes.
 func (l *outputLog) follow(stream *wire.Stream, offset int64) error {
-	l.update(func() { offset, l.readers = min(max(offset, l.start), l.end), append(l.readers, &offset) })
+	l.update(func() {
+		offset, l.readers, l.awaited = min(max(offset, l.start), l.end), append(l.readers, &offset), false
+	})
 	defer l.update(func() {
 		l.readers = slices.DeleteFunc(l.readers, func(reader *int64) bool { return reader == &offset })
+		if l.once && l.closed && offset == l.end && len(l.readers) == 0 {
+			l.chunks, l.start = nil, l.end
+		}
 	})
 	defer context.AfterFunc(stream.Context(), func() { l.update(func() {}) })()
 	for next := (wire.Frame{Kind: wire.KindStarted, Payload: wire.Encode(&wire.Attach{Offset: offset})}); next.Kind != 0; {

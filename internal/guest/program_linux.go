@@ -52,10 +52,23 @@ func (box *sandbox) newProgram(req *wire.Exec) (*program, error) {
 	if _, set := getenv(p.env, "HOME"); !set {
 		p.env = append(p.env, "HOME="+u.home)
 	}
+	if req.Login {
+		p.logIn(box)
+	}
 	if _, set := getenv(p.env, "TERM"); !set && req.Rows > 0 {
 		p.env = append(p.env, "TERM=xterm")
 	}
 	return p, nil
+}
+
+func (p *program) logIn(box *sandbox) {
+	if name := p.user.name; name != "" && !strings.Contains(name, "\x00") {
+		p.env = overrideEnv([]string{"USER=" + name, "LOGNAME=" + name}, p.env)
+	}
+	var st unix.Stat_t
+	if p.defaultCwd && box.cwd == "/" && unix.Stat(p.user.home, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		p.cwd = p.user.home
+	}
 }
 
 // prepareShell returns the sandbox's shell, with no arguments yet.

@@ -157,7 +157,7 @@ func (g *guest) converse(e *execution, sh *shell, fresh bool) (exit *wire.Exit, 
 	if err == nil {
 		if !isClosed(e.running) {
 			e.openStdin(nil, e.req)
-			e.announce(int(sh.pid), func(signal unix.Signal) { signalAll(g.startedSince(sh, earlier), signal) })
+			e.announce(int(sh.pid), func(signal unix.Signal, _ bool) { signalAll(g.startedSince(sh, earlier), signal) })
 		}
 		outputs = []*output{readOutput(sh.stdout, e.stdout.take), readOutput(sh.stderr, e.stderr.take)}
 		if exit.Code, alive = sh.await(); alive && sh.begun.Load() != sh.serial.Load() && watch.due.Err() == nil {

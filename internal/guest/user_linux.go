@@ -19,9 +19,9 @@ const (
 
 // user is who a command runs as.
 type user struct {
-	uid, gid uint32
-	groups   []uint32
-	home     string
+	uid, gid   uint32
+	groups     []uint32
+	name, home string // a bare number has no name
 }
 
 type owner struct{ uid, gid int }
@@ -92,7 +92,7 @@ func findUser(wanted, passwd string) (u *user, name string) {
 		uid, uidOK := parseID(fields[2])
 		gid, gidOK := parseID(fields[3])
 		if uidOK && gidOK && (!numeric || uid == wantedID) {
-			u = &user{uid: uid, gid: gid, home: strings.Clone(fields[5])}
+			u = &user{uid: uid, gid: gid, name: strings.Clone(fields[0]), home: strings.Clone(fields[5])}
 			if !strings.HasPrefix(u.home, "/") || len(u.home) > api.MaxPathBytes || strings.Contains(u.home, "\x00") {
 				u.home = "/"
 			}

@@ -193,7 +193,7 @@ func (n *Node) build(ctx context.Context, p *plan, h *holdings, r *record) (_ *s
 	}
 	stage("box")
 	n.describe(r, p, *h, volumes)
-	secrets, err := startGuest(ctx, p, h.box.Guest(), r.Sandbox.ExpiresAt)
+	secrets, err := startGuest(ctx, p, h.box.Guest(), r.end())
 	if err != nil {
 		return nil, err
 	}
@@ -245,7 +245,7 @@ func (n *Node) describe(r *record, p *plan, h holdings, volumes native.Volumes) 
 		CPUs: req.CPUs, MemoryMB: req.MemoryMB, DiskMB: req.DiskMB, ShmMB: req.ShmMB, PIDs: req.PIDs,
 		Labels: maps.Clone(req.Labels), Waivers: n.waiversOf(req.Runtime), Encrypted: n.key != nil,
 		Job: req.Job, IdleTimeoutSeconds: req.IdleTimeoutSeconds, Class: req.Class, CPUSet: req.CPUSet, IO: req.IO, WithCLI: req.WithCLI,
-		OnIdle: unlessDestroy(req.OnIdle), Snapshots: scheduleOf(req.Snapshots), ForkedFrom: p.forkedFrom, Task: p.Task,
+		OnIdle: unlessDestroy(req.OnIdle), OnTTL: unlessDestroy(req.OnTTL), Snapshots: scheduleOf(req.Snapshots), ForkedFrom: p.forkedFrom, Task: p.Task,
 		Network: networkOf(req.Network), DenyPrograms: slices.Clone(req.DenyPrograms), Watch: slices.Clone(req.Watch), Monitored: h.guard.watch != nil,
 		QueueMS: milliseconds(h.ticket.Waited), CreatedAt: now, ExpiresAt: now.Add(seconds(req.TTLSeconds)),
 	}
@@ -258,7 +258,7 @@ func (n *Node) describe(r *record, p *plan, h holdings, volumes native.Volumes) 
 	for _, volume := range volumes {
 		r.Sandbox.Volumes = append(r.Sandbox.Volumes, volume.Volume)
 	}
-	r.Layers = h.lease.LayerIDs()
+	r.Layers, r.Lifetime = h.lease.LayerIDs(), seconds(req.TTLSeconds)
 	r.setParts(h.lease.Parts())
 	r.Box, r.Base, r.StartedFrom, r.StartedWithMemory = stateOf(h.box), p.baseID(), p.baseID(), p.memory
 }

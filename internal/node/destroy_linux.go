@@ -150,7 +150,7 @@ func (n *Node) expire(s *sandbox) {
 		return
 	}
 	defer n.busy.Done()
-	if s.record.Load().Sandbox.OnIdle == api.ActionHibernate && !s.expired() {
+	if view := &s.record.Load().Sandbox; (view.OnIdle == api.ActionHibernate || view.OnTTL == api.ActionHibernate) && !s.expired() {
 		n.upkeep <- struct{}{}
 		defer func() { <-n.upkeep }()
 	}
@@ -163,6 +163,10 @@ func (n *Node) expire(s *sandbox) {
 	case s.expired():
 		s.end(reasonTTL)
 	case time.Until(s.nextEnd()) > 0:
+	case time.Until(view.ExpiresAt) <= 0 && s.record.Load().end().After(view.ExpiresAt):
+		if err := n.restAtTTL(s); s.alive.Err() == nil && n.logFailure(s, err) != nil {
+			s.end(reasonTTL) // it must not run on
+		}
 	case view.OnIdle == "":
 		s.end(reasonIdle)
 	default:

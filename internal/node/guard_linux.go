@@ -116,7 +116,8 @@ func checkNetwork(network *api.Network) error {
 		return invalid("network.mbps needs network.allow: with no allow-list there is no network to limit")
 	}
 	_, err := egress.ParseRules(network.Allow)
-	return firstError(err, checkRange("network.mbps", network.MBps, leastMBps, mostMBps))
+	_, errExcept := egress.ParseExceptions(network.Except)
+	return firstError(err, errExcept, checkRange("network.mbps", network.MBps, leastMBps, mostMBps))
 }
 
 // networkOf returns a copy, or nil for one that allows nothing.
@@ -124,7 +125,7 @@ func networkOf(network *api.Network) *api.Network {
 	if network == nil || len(network.Allow) == 0 {
 		return nil
 	}
-	return &api.Network{Allow: slices.Clone(network.Allow), MBps: network.MBps}
+	return &api.Network{Allow: slices.Clone(network.Allow), Except: slices.Clone(network.Except), MBps: network.MBps}
 }
 
 // SetNetwork replaces a sandbox's policy, and cuts the connections that the new one does not allow.

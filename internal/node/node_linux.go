@@ -267,15 +267,15 @@ func (cfg *Config) complete() (err error) {
 			cfg.RunDir = "/run/sandlot"
 		}
 	}
-	if cfg.GuestPath == "" {
-		self, err := os.Executable()
-		if err != nil {
-			return err
-		}
-		cfg.GuestPath = filepath.Join(filepath.Dir(self), "sandlot-guest")
-	}
+	setDefault(&cfg.GuestPath, DefaultGuestPath())
 	setDefault(&cfg.CLIPath, filepath.Join(filepath.Dir(cfg.GuestPath), "sandlot"))
 	return nil
+}
+
+// DefaultGuestPath is sandlot-guest beside this program.
+func DefaultGuestPath() string {
+	self, _ := os.Executable() // without /proc, opening the guest says what is missing
+	return filepath.Join(filepath.Dir(self), "sandlot-guest")
 }
 
 var errClosed = api.Errorf(api.CodeUnavailable, "the node is stopping")

@@ -26,10 +26,14 @@ func (n *Node) Pause(ctx context.Context, id string, req api.PauseRequest) (*api
 
 func (n *Node) pauseByID(ctx context.Context, id string, req api.PauseRequest) (*api.Sandbox, error) {
 	return n.alterByID(ctx, id, func(ctx context.Context, s *sandbox) error {
+		stop := n.pause
 		if req.Hibernate {
-			return n.hibernate(ctx, s, reasonRequested)
+			stop = n.hibernate
 		}
-		return n.pause(ctx, s, reasonRequested)
+		if err := stop(ctx, s, reasonRequested); err != nil || !req.StopTTL {
+			return err
+		}
+		return n.stopTTL(s, s.record.Load().ttl())
 	})
 }
 
@@ -55,7 +59,7 @@ func (s *sandbox) checkNotLost() error {
 
 // freeze stops the workload, and the guest's part in it. After an error both run.
 func (n *Node) freeze(ctx context.Context, g *generation) error {
-	deadline := g.record.Load().Sandbox.ExpiresAt
+	deadline := g.record.Load().end()
 	if g.box.GuestSharesLimits() {
 		deadline = time.Time{} // it could not be told of a later one
 	}
@@ -74,7 +78,7 @@ func (n *Node) thaw(g *generation) error {
 	if g.guestFrozen() {
 		return n.explain(g, firstError(g.guest.Err(), err))
 	}
-	return firstError(err, n.suspend(g, false, g.record.Load().Sandbox.ExpiresAt))
+	return firstError(err, n.suspend(g, false, g.record.Load().end()))
 }
 
 func (n *Node) suspend(g *generation, on bool, deadline time.Time) error {
@@ -207,6 +211,10 @@ func (n *Node) awaken(ctx context.Context, s *sandbox, event api.Event) (err err
 
 func (r *record) run() {
 	r.Sandbox.State, r.Box.Frozen, r.PausedBy, r.Wreck = api.StateRunning, false, "", ""
+	if r.TTLOnResume > 0 {
+		r.setTTL(r.TTLOnResume)
+		r.TTLOnResume = 0
+	}
 }
 
 func (r *record) unpark() {

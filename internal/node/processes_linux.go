@@ -35,6 +35,7 @@ func (n *Node) StartProcess(ctx context.Context, id string, req api.ProcessReque
 		start := &wire.Exec{
 			ID: req.ExecID, Command: req.Command, Argv: req.Argv, Env: envList(req.Env), Cwd: req.Cwd, User: req.User,
 			KeepStdinOpen: req.KeepStdinOpen, Timeout: int64(seconds(req.TimeoutSeconds)), Background: true, Key: string(c.part("process")),
+			Login: req.Login, WholeOutput: req.WholeOutput,
 		}
 		if req.Terminal != nil {
 			start.Rows, start.Columns = int64(req.Terminal.Rows), int64(req.Terminal.Columns)
@@ -53,6 +54,13 @@ func (n *Node) StartProcess(ctx context.Context, id string, req api.ProcessReque
 func (n *Node) processOf(s *generation, info wire.CommandInfo) (*api.Process, error) {
 	process := &api.Process{
 		ExecID: info.ID, PID: int(info.PID), Command: strings.ToValidUTF8(info.Summary, ""), Terminal: info.Terminal, StartedAt: time.Unix(0, info.StartedAt).UTC(),
+	}
+	if info.Request != "" {
+		var req wire.Exec
+		if err := wire.Decode([]byte(info.Request), &req); err != nil {
+			return nil, n.explain(s, err)
+		}
+		process.Request = &api.ProcessRequest{Argv: req.Argv, Env: envMap(req.Env), Cwd: req.Cwd}
 	}
 	if info.Exit != "" {
 		exit, err := wire.DecodeExit([]byte(info.Exit))
@@ -149,7 +157,7 @@ func (n *Node) Signal(ctx context.Context, id, execID string, req api.SignalRequ
 			}
 		}
 		event := &api.Event{Type: api.EventSignalled, ExecID: execID, Detail: req.Signal}
-		err := n.tell(context.WithoutCancel(ctx), id, &wire.Signal{ID: execID, Number: number}, event)
+		err := n.tell(context.WithoutCancel(ctx), id, &wire.Signal{ID: execID, Number: number, LeaderOnly: req.LeaderOnly}, event)
 		if err != nil && c != "" && !errors.Is(err, errClosed) {
 			err = errors.Join(err, n.store.deleteResult(c))
 		}

@@ -32,7 +32,7 @@ func (n *Node) recover(ctx context.Context) error {
 		}
 	}
 	for _, r := range records {
-		if late := !time.Now().Before(r.Sandbox.ExpiresAt); late || r.Transient {
+		if late := !time.Now().Before(r.end()); late || r.Transient {
 			expired[r.Sandbox.ID], err = late, errors.Join(err, n.store.delete(r.Sandbox.ID))
 		} else {
 			live = append(live, r)
@@ -126,7 +126,7 @@ func (n *Node) adopt(ctx context.Context, r record, box box) error {
 	n.logFor(s, slog.LevelDebug, "adopted")
 	g := s.current.Load()
 	if n.data.crashed { // it may have come between a change of the record and the word to the guest
-		_ = n.ask(g, &wire.SetDeadline{Deadline: r.Sandbox.ExpiresAt.UnixNano()}, nil) // the next call meets any error
+		_ = n.ask(g, &wire.SetDeadline{Deadline: r.end().UnixNano()}, nil) // the next call meets any error
 	}
 	n.resumeCommands(g)
 	s.change.Lock()

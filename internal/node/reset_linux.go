@@ -128,7 +128,7 @@ func (n *Node) rebuild(ctx context.Context, p *plan, h *holdings, r *record, adm
 	if err := n.makeBox(ctx, p, h, volumes); err != nil {
 		return nil, err
 	}
-	secrets, err := startGuest(ctx, p, h.box.Guest(), r.Sandbox.ExpiresAt)
+	secrets, err := startGuest(ctx, p, h.box.Guest(), r.end())
 	r.Box, r.Base, r.Sandbox.SecretNames = stateOf(h.box), p.baseID(), secrets.names()
 	r.Sandbox.Generation++
 	r.Sandbox.Encrypted, r.Sandbox.Waivers, r.Sandbox.Monitored = n.key != nil, n.waiversOf(r.Sandbox.Runtime), h.guard.watch != nil

@@ -219,7 +219,7 @@ func (n *Node) checkRuntime(p *plan) error {
 		return api.Errorf(api.CodeKeyUnavailable, "this node does not encrypt: start it with --encryption-key-file")
 	}
 	schedule := cmp.Or(req.Snapshots, new(api.SnapshotSchedule))
-	if memory := p.memory || req.OnIdle == api.ActionHibernate || schedule.Memory; memory || p.base != nil || scheduleOf(schedule) != nil {
+	if memory := p.memory || req.OnIdle == api.ActionHibernate || req.OnTTL == api.ActionHibernate || schedule.Memory; memory || p.base != nil || scheduleOf(schedule) != nil {
 		if err := n.checkCanSave(req.Runtime, memory); err != nil {
 			return err
 		}

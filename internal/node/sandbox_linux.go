@@ -60,7 +60,9 @@ func (s *sandbox) project() string { return s.record.Load().Sandbox.Labels[api.P
 
 // view returns a copy that the caller may keep.
 func (s *sandbox) view() *api.Sandbox {
-	view := s.record.Load().Sandbox
+	r := s.record.Load()
+	view := r.Sandbox
+	view.PausedBy = string(r.PausedBy)
 	view.Labels, view.Waivers, view.Volumes = maps.Clone(view.Labels), slices.Clone(view.Waivers), slices.Clone(view.Volumes)
 	if view.SecretNames = slices.Clone(view.SecretNames); view.IO != nil {
 		view.IO = new(*view.IO)
@@ -239,7 +241,7 @@ func (n *Node) whyGone(s *sandbox) error {
 
 func (s *sandbox) touch() { s.lastActive.Store(time.Now().UnixNano()) }
 
-func (s *sandbox) expired() bool { return !time.Now().Before(s.record.Load().Sandbox.ExpiresAt) }
+func (s *sandbox) expired() bool { return !time.Now().Before(s.record.Load().end()) }
 
 // nextEnd returns the soonest that the sandbox's TTL or its idle time can run out.
 func (s *sandbox) nextEnd() time.Time {

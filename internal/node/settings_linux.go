@@ -132,3 +132,12 @@ func envList(env map[string]string) []string {
 	slices.Sort(list)
 	return list
 }
+
+func envMap(list []string) map[string]string {
+	env := map[string]string{}
+	for _, entry := range list {
+		name, value, _ := strings.Cut(entry, "=")
+		env[name] = value
+	}
+	return env
+}

@@ -154,7 +154,7 @@ func (n *Node) dump(ctx context.Context, g *generation, dump native.Dump) (incre
 		})
 	}
 	// First, as a guest's death would be the cause of any other error.
-	return incremental, firstError(n.suspend(g, g.box.Frozen(), g.record.Load().Sandbox.ExpiresAt), err)
+	return incremental, firstError(n.suspend(g, g.box.Frozen(), g.record.Load().end()), err)
 }
 
 // withoutWatches runs work while a suspended guest has no inotify watches, which CRIU cannot dump.

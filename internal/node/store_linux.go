@@ -48,6 +48,9 @@ type record struct {
 	PausedBy          reason `json:"paused_by,omitempty"`
 	// TTLLeft is what it will have once it is no longer parked.
 	TTLLeft time.Duration `json:"ttl_left,omitempty"`
+	// TTLOnResume is set while a pause has stopped its TTL, and Lifetime is what OnTTL makes that.
+	TTLOnResume time.Duration `json:"ttl_on_resume,omitempty"`
+	Lifetime    time.Duration `json:"lifetime,omitempty"`
 	// Parts are its layers and data sets.
 	Parts []image.Part `json:"image_parts,omitempty"`
 	Fault loadFault    `json:"fault,omitzero"`

@@ -22,10 +22,10 @@ func (n *Node) SetTTL(ctx context.Context, id string, req api.TTLRequest) (*api.
 				return err
 			}
 			return n.moveEnd(s, func(r *record) {
-				if ttl := seconds(req.TTLSeconds); r.Sandbox.Parked {
-					r.TTLLeft = ttl
+				if ttl := seconds(req.TTLSeconds); r.TTLOnResume > 0 {
+					r.TTLOnResume = ttl
 				} else {
-					r.Sandbox.ExpiresAt = time.Now().UTC().Add(ttl)
+					r.setTTL(ttl)
 				}
 			})
 		})
@@ -38,5 +38,51 @@ func (n *Node) moveEnd(s *sandbox, change func(*record)) error {
 	if err := n.update(s, change); err != nil || g.guest == nil || g.released || g.guestFrozen() {
 		return err
 	}
-	return n.ask(g, &wire.SetDeadline{Deadline: s.record.Load().Sandbox.ExpiresAt.UnixNano()}, nil)
+	return n.ask(g, &wire.SetDeadline{Deadline: s.record.Load().end().UnixNano()}, nil)
+}
+
+// keptFor is how long a sandbox stays with its TTL stopped.
+const keptFor = api.MaxTTLSeconds * time.Second
+
+func (r *record) ttl() time.Duration {
+	if r.Sandbox.Parked {
+		return r.TTLLeft
+	}
+	return time.Until(r.Sandbox.ExpiresAt)
+}
+
+func (r *record) setTTL(ttl time.Duration) {
+	if r.Sandbox.Parked {
+		r.TTLLeft = ttl
+	} else {
+		r.Sandbox.ExpiresAt = time.Now().UTC().Add(ttl)
+	}
+}
+
+// end returns when the sandbox is destroyed, unless something is done about it.
+func (r *record) end() time.Time {
+	if r.Sandbox.OnTTL != "" && r.TTLOnResume == 0 && !r.Sandbox.Parked && r.Sandbox.State != api.StateLost {
+		return r.Sandbox.ExpiresAt.Add(keptFor)
+	}
+	return r.Sandbox.ExpiresAt
+}
+
+// stopTTL keeps a sandbox that is not running, which gets that TTL when it is resumed. The caller holds s.change.
+func (n *Node) stopTTL(s *sandbox, onResume time.Duration) error {
+	if s.record.Load().TTLOnResume > 0 {
+		return nil
+	}
+	return n.moveEnd(s, func(r *record) {
+		r.TTLOnResume = max(onResume, time.Second)
+		r.setTTL(keptFor)
+	})
+}
+
+// restAtTTL does what OnTTL says. The caller holds s.change.
+func (n *Node) restAtTTL(s *sandbox) error {
+	r := s.record.Load()
+	if err := n.rest(s.alive, s, r.Sandbox.OnTTL, reasonTTL); err != nil {
+		return err
+	}
+	return n.stopTTL(s, r.Lifetime)
 }

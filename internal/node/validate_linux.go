@@ -52,6 +52,7 @@ func validateCreate(req api.CreateRequest) error {
 		checkVolumes(req.Volumes, req.WithCLI),
 		checkOptionalName("snapshot", req.Snapshot),
 		checkAction("on_idle", req.OnIdle),
+		checkAction("on_ttl", req.OnTTL),
 		checkSchedule(req.Snapshots),
 		checkSecrets(req.Secrets),
 		checkNetwork(req.Network),

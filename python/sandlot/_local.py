@@ -87,7 +87,7 @@ def _usable_program() -> str:
 
 class _PrivateNode:
     def __init__(self, program: str) -> None:
-        self.key = "sandlot_" + os.urandom(16).hex()
+        self.key = "e2b_" + os.urandom(16).hex()
         self._owner = os.getpid()
         try:
             directory, self._claim, log = _claim_directory()

@@ -17,6 +17,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/frontend/rest"
 	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // Host is an open node and the servers in front of it.
@@ -59,7 +60,7 @@ func (h *Host) share(dataDir string) (err error) {
 	if err != nil {
 		return err
 	}
-	h.Serve(calls, rest.Options{Key: socketKey})
+	h.Serve(calls, rest.New(h.node, rest.Options{Key: socketKey, Logger: h.log}))
 	// Last, so that the API is there for whoever manages to attach.
 	door, err := h.sockets.listen(attachSocket)
 	if err != nil {
@@ -69,10 +70,11 @@ func (h *Host) share(dataDir string) (err error) {
 	return nil
 }
 
-// Serve serves the API on l, in the background, until Close. Call it from the goroutine that closes.
-func (h *Host) Serve(l net.Listener, opts rest.Options) {
-	opts.Logger = h.log
-	handler := rest.New(h.node, opts)
+// Service returns the node, for a front end.
+func (h *Host) Service() service.Service { return h.node }
+
+// Serve serves a front end on l, in the background, until Close. Call it from the goroutine that closes.
+func (h *Host) Serve(l net.Listener, handler http.Handler) {
 	server := rest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !h.inFlight.TryRLock() {
 			panic(http.ErrAbortHandler) // the node is closing

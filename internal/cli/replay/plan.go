@@ -44,7 +44,7 @@ func NewPlan(events []api.Event) (*Plan, error) {
 	}
 	p := &Plan{Create: *events[0].Create}
 	p.Create.Job, p.Create.Labels, p.Create.IdleTimeoutSeconds = "", nil, 0
-	p.Create.OnIdle, p.Create.Snapshots, p.Create.Secrets = "", nil, map[string]string{}
+	p.Create.OnIdle, p.Create.OnTTL, p.Create.Snapshots, p.Create.Secrets = "", "", nil, map[string]string{}
 	for name := range events[0].Create.Secrets {
 		p.Create.Secrets[name] = "[secret " + name + "]" // as the recorded output has it
 	}

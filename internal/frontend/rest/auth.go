@@ -2,9 +2,7 @@ package rest
 
 import (
 	"cmp"
-	"context"
 	"net/http"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -37,15 +35,6 @@ func scopeOf(name string) api.Scope {
 	return api.ScopeRun
 }
 
-func (h *handler) checkSource(r *http.Request) error {
-	from, err := netip.ParseAddrPort(r.RemoteAddr)
-	address := from.Addr().Unmap().WithZone("")
-	if len(h.opts.Sources) > 0 && (err != nil || !slices.ContainsFunc(h.opts.Sources, func(p netip.Prefix) bool { return p.Contains(address) })) {
-		return api.Errorf(api.CodeForbidden, "this server takes no requests from %s", address)
-	}
-	return nil
-}
-
 func (c *call) authenticate() (err error) {
 	if c.signed = c.r.Header.Get("Signature-Input") != ""; c.signed {
 		c.caller, err = c.opts.Access.Signer(c.r)
@@ -72,14 +61,11 @@ func (c *call) handleAs(rt *route) (err error) {
 		c.log.Warn("refused a key", "key", c.caller.ID, "route", rt.name, "source", c.r.RemoteAddr)
 		return api.Errorf(api.CodeForbidden, "this needs a key with the scope %s", rt.scope)
 	}
-	c.ctx, c.svc = c.opts.Access.Confine(c.ctx, c.svc, c.caller)
-	ctx, cancel := context.WithCancelCause(c.ctx)
-	defer cancel(nil)
-	c.ctx = ctx
-	defer context.AfterFunc(c.caller.Revoked, func() { cancel(api.Errorf(api.CodeUnauthorized, "the API key has been revoked")) })()
+	var leave func()
+	c.ctx, c.svc, leave = c.opts.Access.Enter(c.ctx, c.svc, c.caller)
+	defer leave()
 	err = rt.handle(c)
-	// A project's own images are no matter for the operator, and could crowd the log.
-	if rt.method != http.MethodGet && (rt.scope == api.ScopeAdmin || rt.scope == api.ScopeImages && c.caller.Project == "") {
+	if rt.method != http.MethodGet && c.caller.IsAudited(rt.scope) {
 		c.audit(rt, cmp.Or(c.failure, err))
 	}
 	return err

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -15,9 +14,8 @@ import (
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/service/relay"
 )
-
-const maxProxiedHeaderBytes = 1 << 20
 
 // originHeaders would act on the API's own origin, or on a proxy in front of it, so no workload may send them.
 var originHeaders = []string{
@@ -55,11 +53,7 @@ func proxy(c *call) (failure error) {
 	}
 	request := *c.r
 	request.Body = io.NopCloser(&c.body)
-	(&httputil.ReverseProxy{
-		Transport: &http.Transport{
-			DialContext:       func(context.Context, string, string) (net.Conn, error) { return conn, nil },
-			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxProxiedHeaderBytes,
-		},
+	relay.Proxy(conn, proxyWriter{c.w, c}, &request, &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL, r.Out.Host = target, ""
 			for _, name := range [...]string{"Authorization", "Signature", "Signature-Input", "Cookie", api.OwnerHeader} {
@@ -75,9 +69,7 @@ func proxy(c *call) (failure error) {
 				failure = api.Errorf(api.CodePortClosed, "port %d gave no valid HTTP reply: %v", port, err)
 			}
 		},
-		FlushInterval: -1,
-		ErrorLog:      log.New(io.Discard, "", 0), // a workload's broken reply is no news for the operator
-	}).ServeHTTP(proxyWriter{c.w, c}, &request)
+	})
 	return failure
 }
 

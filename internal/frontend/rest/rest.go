@@ -117,7 +117,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request, candidates []rou
 }
 
 func (h *handler) dispatch(c *call, candidates []route) error {
-	if err := h.checkSource(c.r); err != nil {
+	if err := access.CheckSource(h.opts.Sources, c.r.RemoteAddr); err != nil {
 		return err
 	}
 	method := c.r.Method

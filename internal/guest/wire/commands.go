@@ -28,6 +28,8 @@ type Exec struct {
 	Rows, Columns int64 // of its terminal, if it is to have one
 	// Acknowledged saves an Acknowledge of its own.
 	Acknowledged []string
+	// These are as in api.ProcessRequest.
+	Login, WholeOutput bool
 }
 
 func (*Exec) op() op { return opExec }
@@ -49,6 +51,8 @@ func (m *Exec) fields(c *codec) {
 	c.int(&m.Rows)
 	c.int(&m.Columns)
 	c.strings(&m.Acknowledged)
+	c.bool(&m.Login)
+	c.bool(&m.WholeOutput)
 }
 
 // Exit is how a command ended. Times are in nanoseconds.
@@ -121,6 +125,7 @@ type CommandInfo struct {
 	Background, Terminal, Acknowledged bool
 	PID, StartedAt                     int64
 	Exit                               string // encoded; empty while it runs
+	Request                            string // of a background process that runs: an encoded Exec with part of its fields
 }
 
 func (m *CommandInfo) fields(c *codec) {
@@ -132,6 +137,7 @@ func (m *CommandInfo) fields(c *codec) {
 	}
 	c.int(&m.PID)
 	c.int(&m.StartedAt)
+	c.string(&m.Request)
 }
 
 // Attach follows a background process. Its started frame holds an Attach with the offset that the
@@ -153,16 +159,18 @@ type Cancel struct{ ID string }
 func (*Cancel) op() op            { return opCancel }
 func (m *Cancel) fields(c *codec) { c.string(&m.ID) }
 
-// Signal signals a running command's process group.
+// Signal signals a running command's process group, or its first process.
 type Signal struct {
-	ID     string
-	Number int64
+	ID         string
+	Number     int64
+	LeaderOnly bool
 }
 
 func (*Signal) op() op { return opSignal }
 func (m *Signal) fields(c *codec) {
 	c.string(&m.ID)
 	c.int(&m.Number)
+	c.bool(&m.LeaderOnly)
 }
 
 // Resize sets the size of a running command's terminal.

@@ -29,6 +29,9 @@ const (
 	maxProjects, maxKeys = 10000, 100000
 )
 
+// KeyPrefix and hexadecimal digits are the only form of key that the E2B SDKs send.
+const KeyPrefix = "e2b_"
+
 // stored is the file of projects and keys. Nothing in it lets a reader act as a key.
 type stored struct {
 	Version  int                    `json:"version"`
@@ -69,12 +72,19 @@ func (c *Caller) May(scope api.Scope) bool {
 	return scope == api.ScopeRead || slices.Contains(c.Scopes, scope) || slices.Contains(c.Scopes, api.ScopeAdmin)
 }
 
+// IsAudited reports whether the key's changes in a scope go to the audit log. A project's own images are no matter
+// for the operator, and could crowd it.
+func (c *Caller) IsAudited(scope api.Scope) bool {
+	return scope == api.ScopeAdmin || scope == api.ScopeImages && c.Project == ""
+}
+
 // Directory is safe for concurrent use.
 type Directory struct {
 	dir    string
 	nonces nonces
 	// salt makes a repeat of a call give the same key, for as long as this process lives.
-	salt string
+	salt      string
+	ticketKey func() []byte
 
 	mu     sync.RWMutex
 	stored stored
@@ -88,7 +98,7 @@ type Directory struct {
 // New returns a directory that has the admin key alone, and can keep no other.
 func New(adminKey string) *Directory {
 	d := &Directory{
-		salt: rand.Text(), byID: map[string]*Caller{}, byHash: map[string]*Caller{}, nonces: nonces{since: time.Now().Unix()},
+		salt: rand.Text(), ticketKey: ticketKeyOf(adminKey), byID: map[string]*Caller{}, byHash: map[string]*Caller{}, nonces: nonces{since: time.Now().Unix()},
 		stored: stored{Version: formatVersion, Projects: map[string]api.Project{}, Keys: map[string]storedKey{}, Deleted: map[string]int{}},
 	}
 	d.admit(describeKey(adminKey, api.Key{Scopes: []api.Scope{api.ScopeAdmin}}))
@@ -196,7 +206,7 @@ func (d *Directory) CreateKey(ctx context.Context, req api.KeyRequest) (*api.Key
 	}
 	mac := hmac.New(sha256.New, []byte(d.salt))
 	fmt.Fprintf(mac, "%q %q", cmp.Or(api.IdempotencyKey(ctx), rand.Text()), req)
-	secret := "sandlot_" + hex.EncodeToString(mac.Sum(nil)[:24])
+	secret := KeyPrefix + hex.EncodeToString(mac.Sum(nil)[:24])
 	key := describeKey(secret, api.Key{Name: req.Name, Project: req.Project, Scopes: req.Scopes, CreatedAt: time.Now().UTC()})
 	if made, repeat := d.stored.Keys[key.ID]; repeat {
 		key = made

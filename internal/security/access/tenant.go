@@ -23,8 +23,18 @@ type tenant struct {
 	claims   claims
 }
 
-// Confine returns the service that a caller sees, and the context to call it with.
-func (d *Directory) Confine(ctx context.Context, all service.Service, c *Caller) (context.Context, service.Service) {
+// Enter returns the service that a caller sees, and the context to call it with, which ends with the key or at leave.
+func (d *Directory) Enter(ctx context.Context, all service.Service, c *Caller) (_ context.Context, _ service.Service, leave func()) {
+	ctx, svc := d.confine(ctx, all, c)
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(c.Revoked, func() { cancel(api.Errorf(api.CodeUnauthorized, "the API key has been revoked")) })
+	return ctx, svc, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+func (d *Directory) confine(ctx context.Context, all service.Service, c *Caller) (context.Context, service.Service) {
 	if c.Project == "" {
 		return ctx, all
 	}

@@ -106,7 +106,11 @@ func (h *Host) Serve(link Link, network api.Network, denied func(address, why st
 // SetPolicy cuts the connections that the new policy does not allow. One that does not parse allows nothing.
 func (g *Gateway) SetPolicy(network api.Network) {
 	allowed, _ := ParseRules(network.Allow)
-	policy := &Policy{Allowed: allowed, Opened: g.host.opened, IsHost: isHost}
+	except, err := ParseExceptions(network.Except)
+	if err != nil {
+		allowed = nil
+	}
+	policy := &Policy{Allowed: allowed, Except: except, Opened: g.host.opened, IsHost: isHost}
 	for _, limit := range [...]*atomic.Pointer[rate.Limiter]{&g.up, &g.down} {
 		if limit.Store(nil); network.MBps > 0 {
 			limit.Store(rate.NewLimiter(rate.Limit(network.MBps*(1<<20)), max(mtu, int(network.MBps*(1<<20)/50))))

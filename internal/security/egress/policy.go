@@ -114,9 +114,26 @@ func within(address netip.Addr, ranges []netip.Prefix) bool {
 // IsInternal reports whether an address is in a range that stays closed unless the operator opens it.
 func IsInternal(address netip.Addr) bool { return within(address.Unmap(), internal) }
 
+// ParseExceptions takes the addresses and CIDRs of api.Network.Except.
+func ParseExceptions(entries []string) (ranges []netip.Prefix, _ error) {
+	if len(entries) > api.MaxNetworkRules {
+		return nil, api.Errorf(api.CodeTooLarge, "the network has %d exceptions; the limit is %d", len(entries), api.MaxNetworkRules)
+	}
+	for _, entry := range entries {
+		r, _ := parseRule(strings.TrimSpace(entry))
+		if !r.prefix.IsValid() || r.port != 0 {
+			return nil, api.Errorf(api.CodeInvalidRequest, "the network's exception %.100q is no IPv4 address or CIDR", entry)
+		}
+		ranges = append(ranges, r.prefix)
+	}
+	return ranges, nil
+}
+
 // Policy decides for one sandbox.
 type Policy struct {
 	Allowed Rules
+	// Except are left out of *.
+	Except []netip.Prefix
 	// Opened are the operator's exceptions among the host's and internal addresses.
 	Opened Rules
 	IsHost func(netip.Addr) bool
@@ -130,6 +147,8 @@ func (p Policy) Refusal(to netip.AddrPort, names []string) string {
 		return "it is no address of another host"
 	case !named && !p.Allowed.hasPublic(to.Port()):
 		return "it is not on the allow-list"
+	case !named && within(address, p.Except):
+		return "it is among the exceptions to *"
 	case !IsInternal(address) && !p.IsHost(address):
 		return ""
 	case !p.Opened.names(to, names):

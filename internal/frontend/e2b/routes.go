@@ -1,0 +1,67 @@
+package e2b
+
+import (
+	"net/http"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/service"
+)
+
+// route is one of the control plane's. One with no scope checks its caller itself.
+type route struct {
+	pattern string
+	scope   api.Scope
+	handle  func(*call) error
+}
+
+func controlRoutes() []route {
+	return []route{
+		{"POST /sandboxes", api.ScopeRun, (*call).create},
+		{"POST /v2/sandboxes", api.ScopeRun, (*call).create},
+		{"GET /sandboxes", api.ScopeRead, (*call).listRunning},
+		{"GET /v2/sandboxes", api.ScopeRead, (*call).list},
+		{"GET /sandboxes/{id}", api.ScopeRead, (*call).info},
+		{"DELETE /sandboxes/{id}", api.ScopeRun, (*call).kill},
+		{"POST /sandboxes/{id}/connect", api.ScopeRun, (*call).connect},
+		{"POST /v2/sandboxes/{id}/connect", api.ScopeRun, (*call).connect},
+		{"POST /sandboxes/{id}/resume", api.ScopeRun, (*call).resume},
+		{"POST /sandboxes/{id}/timeout", api.ScopeRun, (*call).setTimeout},
+		{"POST /sandboxes/{id}/pause", api.ScopeRun, (*call).pause},
+		{"GET /sandboxes/{id}/metrics", api.ScopeRead, (*call).metrics},
+		{"PUT /sandboxes/{id}/network", api.ScopeRun, (*call).updateNetwork},
+		{"POST /sandboxes/{id}/fork", api.ScopeRun, (*call).fork},
+		{"POST /sandboxes/{id}/snapshots", api.ScopeRun, (*call).createSnapshot},
+		{"GET /snapshots", api.ScopeRead, (*call).listSnapshots},
+		{"DELETE /templates/{template...}", api.ScopeRun, (*call).deleteTemplate},
+		{"/", api.ScopeRead, (*call).refuseRoute},
+	}
+}
+
+func (rt route) serve(c *call) error {
+	if rt.scope == "" {
+		return rt.handle(c)
+	}
+	caller := c.Access.Bearer(c.r.Header.Get("X-API-Key"))
+	if caller == nil {
+		return api.Errorf(api.CodeUnauthorized, "the header X-API-Key is missing or wrong: set E2B_API_KEY to a Sandlot key")
+	} else if !caller.May(rt.scope) {
+		return api.Errorf(api.CodeForbidden, "this needs a key with the scope %s", rt.scope)
+	}
+	defer c.actAs(caller)()
+	err := rt.handle(c)
+	if c.r.Method != http.MethodGet && caller.IsAudited(rt.scope) {
+		entry := api.AuditEntry{KeyID: caller.ID, Source: c.r.RemoteAddr, Action: "e2b " + rt.pattern, Subject: shorten(c.r.URL.Path)}
+		if err != nil {
+			entry.Error = service.AsError(err).Code
+		}
+		if err := c.Access.Audit(entry); err != nil {
+			c.Logger.Error("could not write the audit log", "entry", entry, "error", err)
+		}
+	}
+	return err
+}
+
+// refuseRoute does not answer 404, which the SDKs take for a missing sandbox, or for nothing left to delete.
+func (c *call) refuseRoute() error {
+	return refuse(http.StatusNotImplemented, "Sandlot does not support E2B's route %.16s %.200s", c.r.Method, c.r.URL.Path)
+}
