@@ -66,6 +66,8 @@ func TestMemoryContinuesInEveryCopy(t *testing.T) {
 	n := nodetest.Start(t, cfg)
 	source := startCounter(t, n, api.CreateRequest{Secrets: map[string]string{"TOKEN": "in-memory-only"}}, "/tmp/log")
 	inShell(t, n, source, "cd /tmp; kept=yes")
+	const bootID = "cat /proc/sys/kernel/random/boot_id"
+	boot := sh(t, n, source, bootID)
 	first := must(n.CreateSnapshot(t.Context(), source, api.SnapshotRequest{Memory: true}))
 	want(t, sh(t, n, source, count), "12")
 	second := must(n.CreateSnapshot(t.Context(), source, api.SnapshotRequest{Name: "warm", Memory: true}))
@@ -82,6 +84,7 @@ func TestMemoryContinuesInEveryCopy(t *testing.T) {
 	for _, fork := range forks {
 		want(t, sh(t, n, fork.ID, count+"; echo; cat /tmp/log /dev/shm/count; echo; echo $TOKEN"), "123\n1233\nin-memory-only")
 		want(t, inShell(t, n, fork.ID, "echo $kept $PWD"), "yes /tmp\n")
+		want(t, sh(t, n, fork.ID, bootID), boot)
 	}
 	if testing.Short() {
 		return
@@ -91,6 +94,9 @@ func TestMemoryContinuesInEveryCopy(t *testing.T) {
 	want(t, sh(t, n, source, count), "123")
 	must(n.Reset(t.Context(), source, api.ResetRequest{Snapshot: "warm", FilesOnly: true}))
 	want(t, sh(t, n, source, count+" 2>/dev/null || cat /tmp/log"), "12")
+	if again := sh(t, n, source, bootID); again == boot || len(again) != len(boot) {
+		t.Errorf("the boot ID was %q, and after a start from files it is %q", boot, again)
+	}
 }
 
 // confinement prints what confines a command and the guest, less what differs between any two sandboxes.

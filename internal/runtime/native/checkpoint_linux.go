@@ -257,6 +257,9 @@ func (c *checkpoint) saveTheRest(ctx context.Context) (err error) {
 		return api.Errorf(api.CodeDumpBlocked, "restored, the processes may need %d MiB of the sandbox's %d, as they would no longer share pages", (private+guestBytes)>>20, limit>>20)
 	}
 	dev := filepath.Join(c.dump.Dir, devDir)
+	if c.manifest.BootID, err = os.ReadFile(c.ofGuest("root") + bootIDPath); err != nil {
+		return err
+	}
 	c.manifest.Digest, err = c.programDigest()
 	if err := errors.Join(err, c.manifest.write(c.dump.Dir), os.Mkdir(dev, 0o700)); err != nil {
 		return err

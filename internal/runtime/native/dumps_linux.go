@@ -38,6 +38,8 @@ type manifest struct {
 	// Channel is the inode of the guest's end of the control channel.
 	Channel uint64 `json:"channel"`
 	Network bool   `json:"network,omitempty"`
+	// BootID goes with the processes, to which a new one would say that their locks are stale.
+	BootID []byte `json:"boot_id,omitempty"`
 	// Trees has each command tree's processes, by their IDs in the sandbox.
 	Trees map[string][]int `json:"trees"`
 }

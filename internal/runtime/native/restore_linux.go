@@ -45,7 +45,10 @@ func (r *Runtime) Restore(ctx context.Context, spec Spec, dumps []SavedLayer) (*
 			step{"take the new box's mounts", job.takeMounts},
 			step{"restore /dev", func() error {
 				dev := criuStage + "/" + mountKey(slices.Index(job.manifest.Mounts, "/dev"))
-				return delta.CopyTree(ctx, dev, filepath.Join(stagedDump(0), devDir), b.ids.root(), nil)
+				return errors.Join(
+					os.WriteFile(dev+bootIDInDev, job.manifest.BootID, 0),
+					delta.CopyTree(ctx, dev, filepath.Join(stagedDump(0), devDir), b.ids.root(), nil),
+				)
 			}},
 			step{"end the first guest", func() error { return job.endFirstGuest(ctx) }},
 			step{"run CRIU", func() error { return job.run(ctx, program) }},

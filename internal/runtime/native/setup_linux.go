@@ -31,8 +31,8 @@ type setup struct {
 	gate  uint32 // the node opens it once the ID maps are written
 	alive uint32 // the kernel clears it when the second process calls execve or exits
 
-	guest, dev uintptr
-	views      []view
+	guest, dev, bootID uintptr
+	views              []view
 }
 
 // view is a cgroup that the sandbox sees, read-only.

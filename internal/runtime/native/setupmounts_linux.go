@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"unsafe"
 
+	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
@@ -41,8 +42,19 @@ func (s *setup) mountDev() {
 	s.place(s.dev, "/dev")
 	// Terminals come from one pool for the whole host, so each sandbox gets a share.
 	s.mount("devpts", "/dev/pts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5,max=256")
+	s.makeBootID()
 	s.mount("mqueue", "/dev/mqueue", inert, "")
 	s.bind(baseStage+"/dev/shm", "/dev/shm")
+}
+
+// A box has a boot ID of its own. Its file is in /dev, beneath a mount that hides it.
+const bootIDPath, bootIDInDev = "/proc/sys/kernel/random/boot_id", "/mqueue/boot_id"
+
+func (s *setup) makeBootID() {
+	const file = baseStage + "/dev" + bootIDInDev
+	s.Call("make the boot ID", unix.SYS_MKNODAT, spawn.WorkingDir, s.String(file), unix.S_IFREG|0o444, 0)
+	s.WriteFile(file, uuid.NewString()+"\n")
+	s.bootID = s.cloneMount(file, unix.MOUNT_ATTR_RDONLY)
 }
 
 var (
@@ -69,6 +81,7 @@ func (s *setup) mountProc() {
 	s.bind(baseStage+"/proc/sys", "/proc/sys")
 	readOnly := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}
 	s.Call("make /proc/sys read-only", unix.SYS_MOUNT_SETATTR, spawn.WorkingDir, s.String(baseStage+"/proc/sys"), 0, spawn.Pointer(&s.Script, readOnly), unsafe.Sizeof(*readOnly))
+	s.place(s.bootID, bootIDPath)
 	for _, name := range maskedProcFiles() {
 		s.bind(baseStage+"/dev/null", "/proc/"+name)
 	}

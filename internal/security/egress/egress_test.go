@@ -42,9 +42,26 @@ func TestPolicy(t *testing.T) {
 	} {
 		allow, errAllow := ParseRules(strings.Fields(c.allow))
 		opened, errOpened := ParseRules(strings.Fields(c.opened))
-		policy := Policy{allow, opened, func(address netip.Addr) bool { return address.String() == "203.0.113.1" }}
+		policy := Policy{Allowed: allow, Opened: opened, IsHost: func(address netip.Addr) bool { return address.String() == "203.0.113.1" }}
 		if why := policy.Refusal(netip.MustParseAddrPort(c.to), strings.Fields(c.name)); errAllow != nil || errOpened != nil || (why == "") != c.allowed {
 			t.Errorf("%+v: %q, %v, %v", c, why, errAllow, errOpened)
+		}
+	}
+}
+
+func TestExceptionsNarrowOnlyTheStar(t *testing.T) {
+	allow, _ := ParseRules([]string{"*", "203.0.113.9", "x.example"})
+	except, _ := ParseExceptions([]string{"203.0.113.0/24"})
+	policy := Policy{Allowed: allow, Except: except, IsHost: func(netip.Addr) bool { return false }}
+	for to, allowed := range map[string]bool{"198.51.100.1:80": true, "203.0.113.8:80": false, "203.0.113.9:80": true, "203.0.113.8:80 x.example": true} {
+		words := strings.Fields(to)
+		if why := policy.Refusal(netip.MustParseAddrPort(words[0]), words[1:]); (why == "") != allowed {
+			t.Errorf("%s: %q", to, why)
+		}
+	}
+	for _, entry := range []string{"", "*", "x.example", "10.0.0.1:80", "10.0.0.1:x", "::1"} {
+		if _, err := ParseExceptions([]string{entry}); api.CodeOf(err) != api.CodeInvalidRequest {
+			t.Errorf("%q: got %v", entry, err)
 		}
 	}
 }

@@ -59,6 +59,30 @@ var pauseChecks = []check{
 		testenv.Eventually(t, "it beats again", func() bool { return t.changes(t.svc.Diff(t.ctx, id, api.DiffRequest{From: first.ID})) != "" })
 		t.pause(id, api.PauseRequest{}) // and is destroyed so
 	}},
+	{"AStoppedTTLGoesOnAfterAResume", func(t *trial) {
+		hoursLeft := func(id string) int { return int(time.Until(t.get(id).ExpiresAt).Round(time.Hour).Hours()) }
+		id := t.create(api.CreateRequest{TTLSeconds: 2 * 3600, OnTTL: api.ActionPause}).ID
+		t.shell(id, "echo kept >/file")
+		t.ok(errorOf(t.svc.SetTTL(t.ctx, id, api.TTLRequest{TTLSeconds: 0.01})))
+		testenv.Eventually(t, "it is kept", func() bool { return hoursLeft(id) == 720 })
+		t.equal("its state", fmt.Sprint(t.get(id).State, " ", t.get(id).PausedBy), "paused ttl")
+		t.equal("its file", t.read(id, "/file"), "kept\n")
+		t.equal("the TTL that it was made with", hoursLeft(id), 2)
+
+		t.ok(errorOf(t.svc.SetTTL(t.ctx, id, api.TTLRequest{TTLSeconds: 3 * 3600})))
+		t.pause(id, api.PauseRequest{StopTTL: true})
+		t.pause(id, api.PauseRequest{StopTTL: true})
+		t.equal("while stopped", hoursLeft(id), 720)
+		t.ok(errorOf(t.svc.Resume(t.ctx, id)))
+		t.equal("what it had left", hoursLeft(id), 3)
+
+		t.pause(id, api.PauseRequest{StopTTL: true})
+		t.ok(errorOf(t.svc.SetTTL(t.ctx, id, api.TTLRequest{TTLSeconds: 4 * 3600})))
+		t.equal("still stopped", hoursLeft(id), 720)
+		t.ok(errorOf(t.svc.Reset(t.ctx, id, api.ResetRequest{})))
+		t.equal("what it was given meanwhile", hoursLeft(id), 4)
+		t.fails("an unknown action", errorOf(t.svc.Create(t.ctx, api.CreateRequest{OnTTL: "nap"})), api.CodeInvalidRequest)
+	}},
 	{"EveryWriteBeforeAPauseIsThereAfterIt", func(t *trial) {
 		id, want := t.create(api.CreateRequest{IdleTimeoutSeconds: 0.03, OnIdle: api.ActionPause}).ID, ""
 		for cycle := range 20 {

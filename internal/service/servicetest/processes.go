@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 )
@@ -62,6 +63,33 @@ var processChecks = []check{
 		t.equal("its listed status", list.Processes[0].Result.ExitCode, 3)
 		t.fails("a missing program", errorOf(t.svc.StartProcess(t.ctx, id, api.ProcessRequest{Argv: []string{"/missing"}})), api.CodeCommandNotFound)
 		t.fails("an unknown process", errorOf(t.svc.Attach(t.ctx, id, "unknown", 0, nil)), api.CodeExecNotFound)
+	}},
+	{"WholeOutputWaitsForItsReaderAndItsWriters", func(t *trial) {
+		id := t.sandbox()
+		name := t.background(id, api.ProcessRequest{Command: "head -c 3000000 /dev/zero; (sleep 0.2; echo late) &", WholeOutput: true})
+		time.Sleep(100 * time.Millisecond) // for output to be dropped, which it must not be
+		output, _, result := t.follow(id, name, 0, "")
+		t.equal("its output", fmt.Sprint(len(output), " ", strings.Trim(output, "\x00"), result.Truncated), "3000005 late\nfalse")
+	}},
+	{"LoginAndTheListedRequest", func(t *trial) {
+		id := t.sandbox()
+		name := t.background(id, api.ProcessRequest{
+			Argv: []string{"sh", "-c", "echo $USER $LOGNAME $PWD; sleep 900"}, Env: map[string]string{"LOGNAME": "a=b"}, User: "user", Login: true,
+		})
+		output, _, _ := t.follow(id, name, 0, "\n")
+		t.equal("its output", output, "user a=b /home/user\n")
+		list, err := t.svc.ListProcesses(t.ctx, id)
+		t.ok(err)
+		t.equal("its request", fmt.Sprint(list.Processes[0].Request.Argv[:2], list.Processes[0].Request.Env), "[sh -c] map[LOGNAME:a=b]")
+	}},
+	{"ASignalToTheLeaderSparesItsGroup", func(t *trial) {
+		id := t.sandbox()
+		name := t.background(id, api.ProcessRequest{Command: "(echo ready; until [ -e /go ]; do sleep 0.01; done; echo spared) & wait", WholeOutput: true})
+		_, offset, _ := t.follow(id, name, 0, "ready\n")
+		t.ok(t.svc.Signal(t.ctx, id, name, api.SignalRequest{Signal: "KILL", LeaderOnly: true}))
+		t.shell(id, "touch /go")
+		output, _, result := t.follow(id, name, offset, "")
+		t.equal("its end", fmt.Sprint(output, result.Signal), "spared\n9")
 	}},
 	{"SignalsCancelsAndTimeouts", func(t *trial) {
 		id := t.sandbox()
