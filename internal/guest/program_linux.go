@@ -48,7 +48,7 @@ func (box *sandbox) newProgram(req *wire.Exec) (*program, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &program{argv: req.Argv, env: overrideEnv(box.env, req.Env), cwd: box.absolute(req.Cwd), user: u, defaultCwd: req.Cwd == ""}
+	p := &program{argv: req.Argv, env: overrideEnv(box.env, req.Env), cwd: box.locate(req.Cwd, u), user: u, defaultCwd: req.Cwd == ""}
 	if _, set := getenv(p.env, "HOME"); !set {
 		p.env = append(p.env, "HOME="+u.home)
 	}
