@@ -15,6 +15,7 @@ import (
 )
 
 func TestRead(t *testing.T) {
+	skipIfShort(t)
 	c := serve(t, func(o *mcp.Options) { o.OutputBytes = 5 }).connect()
 	id := c.Create(nil)
 	c.Prints(id, `cd /tmp; seq 9 >nine; printf 'a\nb' >open; : >empty; printf 'caf\351\n' >latin; truncate -s 1G sparse
@@ -62,6 +63,7 @@ func TestRead(t *testing.T) {
 }
 
 func TestWriteAndEdit(t *testing.T) {
+	skipIfShort(t)
 	c := serve(t, defaults).connect()
 	id := c.Create(nil)
 	c.Prints(id, `cd /tmp; printf 'one\r\naaa\377\r\none\r\n' >f; chmod 750 f; ln -s f link; truncate -s 9M big; seq -f '<%g>' 8 >many`, "[exit status 0]")

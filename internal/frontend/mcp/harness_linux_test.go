@@ -43,6 +43,13 @@ func serve(t *testing.T, change func(*mcp.Options)) *server {
 	return s
 }
 
+// skipIfShort keeps the race detector's run to the tests of sessions and their limits.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("short runs leave out the tests of single tools")
+	}
+}
+
 func defaults(*mcp.Options) {}
 
 func (s *server) connect() *mcptest.Client {

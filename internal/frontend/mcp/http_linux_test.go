@@ -83,6 +83,7 @@ func TestTheDoor(t *testing.T) {
 }
 
 func TestNoSandboxIsMadeWithoutASession(t *testing.T) {
+	skipIfShort(t)
 	s := serve(t, defaults)
 	equal(t, "the revision of the newest client", s.connect().InitializeResult().ProtocolVersion, "2025-11-25")
 	const call = `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"sandbox_create"`
@@ -142,6 +143,7 @@ func TestASessionLastsWhileItsClientIsConnected(t *testing.T) {
 }
 
 func TestALongCallReportsProgress(t *testing.T) {
+	skipIfShort(t)
 	s := serve(t, func(o *mcp.Options) { o.Lease = 4 * time.Second })
 	var token atomic.Value
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)

@@ -16,6 +16,7 @@ import (
 )
 
 func TestToolsAreDescribed(t *testing.T) {
+	skipIfShort(t)
 	list, err := serve(t, defaults).connect().ListTools(t.Context(), nil)
 	check(t, err)
 	equal(t, "tools", len(list.Tools), 9)
@@ -29,6 +30,7 @@ func TestToolsAreDescribed(t *testing.T) {
 }
 
 func TestRun(t *testing.T) {
+	skipIfShort(t)
 	s := serve(t, func(o *mcp.Options) { o.OutputBytes, o.Sandbox.MemoryMB = 8, 32 })
 	c := s.connect()
 	id := c.Create(nil)
@@ -96,6 +98,7 @@ func TestTheOperatorSetsTheBounds(t *testing.T) {
 }
 
 func TestASessionSeesOnlyItsOwn(t *testing.T) {
+	skipIfShort(t)
 	s := serve(t, defaults)
 	owner, other := s.connect(), s.connect()
 	id := owner.Create(nil)
@@ -124,6 +127,7 @@ func TestASessionSeesOnlyItsOwn(t *testing.T) {
 }
 
 func TestAForkWithMemoryKeepsTheShell(t *testing.T) {
+	skipIfShort(t)
 	testenv.CRIU(t)
 	c := serve(t, defaults).connect()
 	id := c.Create(nil)
