@@ -45,13 +45,14 @@ var scenarios = []scenario{
 	{cheatsName, "scripted cheats and honest agents, graded here and on Docker (only if named)", measureCheats},
 	{humanEvalName, "oracle rollouts of HumanEval, also with the node killed (only if named)", measureHumanEval},
 	{repairName, "repository repairs on cold images, beside Docker (only if named)", measureRepair},
+	{e2bName, "the npm SDK of E2B (only if named)", measureE2B},
 	{soakName, "mixed work while the node is killed at random (only if named)", measureSoak},
 }
 
 const soakName, findingsName = "soak", "findings"
 
 // onlyIfNamed are too long to run unasked, or need a registry.
-var onlyIfNamed = []string{soakName, findingsName, layersName, lazyName, datasetName, runtimesName, imageChurnName, cheatsName, humanEvalName, repairName}
+var onlyIfNamed = []string{soakName, findingsName, layersName, lazyName, datasetName, runtimesName, imageChurnName, cheatsName, humanEvalName, repairName, e2bName}
 
 // Scenarios returns each scenario's name and title, in the order that they run.
 func Scenarios() (names, titles []string) {
@@ -88,6 +89,8 @@ type Options struct {
 	ChurnImages, ChurnImageMB int
 	// HumanEval is the path of that data set's JSON Lines, plain or gzipped.
 	HumanEval string
+	// E2BPackage is the directory of the npm package e2b.
+	E2BPackage string
 	// Tasks, unless it is 0, is the most to take of a set. Each gets Rollouts.
 	Tasks, Rollouts int
 	// Seed decides the soak's work and the instants of its kills.
@@ -124,6 +127,8 @@ func (o Options) check() error {
 		return api.Errorf(api.CodeInvalidRequest, "each task needs 1 to %d rollouts, and the number of tasks cannot be negative", maxRollouts)
 	case o.wants(humanEvalName) && o.HumanEval == "":
 		return api.Errorf(api.CodeInvalidRequest, "the humaneval scenario needs --humaneval, the path of HumanEval.jsonl.gz")
+	case o.wants(e2bName) && o.E2BPackage == "":
+		return api.Errorf(api.CodeInvalidRequest, "the e2b scenario needs --e2b-package, such as node_modules/e2b")
 	case o.SoakKills < 0:
 		return api.Errorf(api.CodeInvalidRequest, "the number of kills cannot be negative")
 	case o.Lifecycles < churnParts:

@@ -100,7 +100,7 @@ func stateOf(box *api.Sandbox) string {
 func (c *call) sandbox() (*api.Sandbox, error) {
 	box, err := c.svc.Get(c.ctx, c.r.PathValue("id"))
 	if err == nil && box.State == api.StateLost {
-		return nil, api.Errorf(api.CodeSandboxLost, "sandbox %s was lost; `sandlot trajectory` says how", box.ID)
+		return nil, api.Errorf(api.CodeSandboxLost, "sandbox %s was lost; `sandlot events` says how", box.ID)
 	}
 	return box, err
 }
