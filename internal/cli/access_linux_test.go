@@ -62,6 +62,10 @@ func TestProjectsSeeNothingOfEachOther(t *testing.T) {
 	for _, args := range [][]string{{"exec", id, "true"}, {"usage", id}, {"events", id}, {"events", gone}, {"fork", id}, {"pause", id}, {"cp", id + ":/f", "-"}, {"network", id, "--none"}} {
 		b.refused(api.CodeSandboxNotFound, args...)
 	}
+	for _, verb := range []string{"ls", "stat", "mkdir", "rm", "watch"} {
+		b.refused(api.CodeSandboxNotFound, "files", verb, id, "/f")
+	}
+	b.refused(api.CodeSandboxNotFound, "files", "mv", id, "/f", "/g")
 	own := b.ok("create", "--job", "run", "--label", api.ProjectLabel+"=a")
 	for _, ref := range []string{snap, "base", "a:base"} {
 		for _, args := range [][]string{{"create", "--snapshot", ref}, {"fork", "--snapshot", ref}, {"reset", own, ref}, {"diff", own, "--from", ref}, {"snapshot", "tag", ref, "stolen"}} {

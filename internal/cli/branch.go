@@ -71,9 +71,9 @@ func (a *app) resetCommand() *cobra.Command {
 }
 
 // reportQuietly prints the sandbox only under --json.
-func (a *app) reportQuietly(sandbox *api.Sandbox, err error) error {
+func (a *app) reportQuietly(value any, err error) error {
 	if err != nil {
 		return err
 	}
-	return a.report(sandbox)
+	return a.report(value)
 }

@@ -13,7 +13,8 @@ func TestReplayMatchesAWholeSession(t *testing.T) {
 		id=$($sandlot create --cwd /work --env GREETING=hello --job gone)
 		{
 			printf '\377\376' > f; $sandlot cp f $id:/work/f
-			$sandlot exec $id -c 'echo $GREETING; cat f'
+			$sandlot files mkdir $id a/b; $sandlot files mv $id a c; $sandlot files rm $id c/b
+			$sandlot exec $id -c 'echo $GREETING; cat f; ls -R'
 			echo piped | $sandlot exec $id cat
 			$sandlot exec $id seq 100000
 			$sandlot exec $id no-such-program || true
@@ -32,7 +33,7 @@ func TestReplayMatchesAWholeSession(t *testing.T) {
 		} > /dev/null 2>&1
 		echo $id`))
 	report := parse[replay.Report](t, u.ok("replay", id, "--json", "--max-pause", "0"))
-	if !report.Matched || report.Commands < 10 || report.Uploads != 1 {
+	if !report.Matched || report.Commands < 10 || report.Uploads != 1 || report.PathChanges != 3 {
 		t.Errorf("got %+v, %+v", report, report.Difference)
 	}
 	equal(t, "sandboxes left", u.ok("ls", "-q"), "")

@@ -20,14 +20,15 @@ import (
 type dirWatches struct {
 	all         []*dirWatch
 	directories int
+	dropped     []*notifier // for a dump
 }
 
-// dirWatch serves one request. It gives up its turn only between events, so that a dump finds it whole.
+// dirWatch serves one request.
 type dirWatch struct {
 	*wire.WatchDir
 	table    *dirWatches
 	absolute string
-	notifier *notifier // nil during a dump
+	notifier *notifier
 
 	pending      []change
 	pendingBytes int
@@ -50,14 +51,14 @@ func (t *dirWatches) serve(peer *transferStream, absolute string, req *wire.Watc
 		return api.Errorf(api.CodeTooManyOperations, "the sandbox already has %d watches", api.MaxWatches)
 	}
 	w := &dirWatch{WatchDir: req, table: t, absolute: absolute}
+	if err := w.arm(); err != nil {
+		return err
+	}
 	t.all = append(t.all, w)
 	defer func() {
 		w.disarm()
 		t.all = slices.DeleteFunc(t.all, func(other *dirWatch) bool { return other == w })
 	}()
-	if err := w.arm(); err != nil {
-		return err
-	}
 	err := peer.begin()
 	for out := bufio.NewWriter(peer); err == nil; {
 		switch {
@@ -65,10 +66,10 @@ func (t *dirWatches) serve(peer *transferStream, absolute string, req *wire.Watc
 			err = w.sendPending(out)
 		case w.failure != nil:
 			err = w.failure
-		case w.notifier == nil:
+		case w.notifier.file == nil:
 			err = errors.New("the watch was not taken up again after a dump")
 		default:
-			if err = peer.awaitInput(w.notifier.file); err == nil && w.notifier != nil {
+			if err = peer.awaitInput(w.notifier.file); err == nil && w.notifier.file != nil {
 				w.fail(w.notifier.collect())
 			}
 		}
@@ -138,24 +139,4 @@ func (t *transferStream) awaitInput(file *os.File) error {
 		_ = raw.Read(func(fd uintptr) bool { return hasInput(int(fd)) }) // it fails by the deadline, or by a dump's close
 	}
 	return context.Cause(ctx)
-}
-
-// holdWatches takes the watches out of the kernel, as CRIU cannot dump them, or puts them back.
-// The workload is frozen from before the one until after the other, so they miss nothing.
-func (g *guest) holdWatches(on bool) error {
-	g.suspending.Lock()
-	defer g.suspending.Unlock()
-	if !g.suspended { // which is the turn at the disk
-		return errors.New("only a suspended guest can hold its watches")
-	}
-	for _, w := range g.watches.all {
-		if on && w.notifier != nil {
-			w.fail(w.notifier.drain())
-			w.fail(w.notifier.checkRoot())
-			w.disarm()
-		} else if !on && w.notifier == nil && w.failure == nil {
-			w.fail(w.arm())
-		}
-	}
-	return nil
 }

@@ -151,8 +151,10 @@ func (g *guest) serve(stream *wire.Stream, req wire.Request) (wire.Message, erro
 	case *wire.Suspend:
 		g.setDeadline(req.Deadline)
 		return g.suspend(req.On), nil
-	case *wire.HoldWatches:
-		return nil, g.holdWatches(req.On)
+	case *wire.DropWatches:
+		return nil, g.whileSuspended(g.watches.drop)
+	case *wire.ReturnWatches:
+		return nil, g.whileSuspended(func() error { return g.watches.takeBack(stream) })
 	case *wire.Branch:
 		return nil, g.branch(box, req)
 	case *wire.Secrets:

@@ -28,7 +28,7 @@ const (
 // notifier is an inotify instance over a watch's directories.
 type notifier struct {
 	watch *dirWatch
-	file  *os.File
+	file  *os.File // nil during a dump
 	fd    int
 	root  *watchedDir
 	dirs  map[int]*watchedDir // by the kernel's number
@@ -72,7 +72,8 @@ func (w *dirWatch) arm() error {
 	if err != nil {
 		return api.Errorf(api.CodeLimitReached, "no inotify instance is left (fs.inotify.max_user_instances): %w", err)
 	}
-	n := &notifier{watch: w, file: os.NewFile(uintptr(fd), "inotify"), fd: fd, dirs: map[int]*watchedDir{}, announced: map[entry]bool{}}
+	n := &notifier{watch: w, dirs: map[int]*watchedDir{}, announced: map[entry]bool{}}
+	n.use(fd)
 	w.notifier = n
 	// Only its parent tells of a directory's removal while a process is still in it.
 	if _, err = n.mark(pathOfFD(dir)+"/..", departures|unix.IN_MOVED_TO); err == nil {
@@ -85,12 +86,11 @@ func (w *dirWatch) arm() error {
 }
 
 func (w *dirWatch) disarm() {
-	if n := w.notifier; n != nil {
-		w.table.directories -= len(n.dirs)
-		n.file.Close()
-		w.notifier = nil
-	}
+	w.table.directories -= len(w.notifier.dirs)
+	w.notifier.file.Close()
 }
+
+func (n *notifier) use(fd int) { n.fd, n.file = fd, os.NewFile(uintptr(fd), "inotify") }
 
 func (n *notifier) mark(path string, events uint32) (number int, err error) {
 	if number, err = unix.InotifyAddWatch(n.fd, path, events); errors.Is(err, unix.ENOSPC) {

@@ -7,7 +7,7 @@ import (
 )
 
 // suspend stops, or lets go on, the guest's own writes to the disk and the commands' clock.
-func (g *guest) suspend(on bool) *wire.Suspended {
+func (g *guest) suspend(on bool) *wire.Descriptors {
 	g.suspending.Lock()
 	defer g.suspending.Unlock()
 	if on && !g.suspended {
@@ -18,9 +18,9 @@ func (g *guest) suspend(on bool) *wire.Suspended {
 	g.suspended = on
 	g.clock.setRunning(!on)
 	if !on {
-		return &wire.Suspended{}
+		return new(wire.Descriptors)
 	}
-	return &wire.Suspended{Watches: int64(len(g.watches.all))}
+	return g.watches.instances()
 }
 
 // branch makes a restored guest that of a sandbox other than the one that was dumped.

@@ -144,33 +144,16 @@ func (n *Node) whileFrozen(ctx context.Context, g *generation, work func() error
 func (n *Node) dump(ctx context.Context, g *generation, dump native.Dump) (incremental bool, err error) {
 	g.changing.Store(true)
 	// With no deadline, or a guest that is restored later would end itself at once.
-	var suspended wire.Suspended
-	if err = n.ask(g, &wire.Suspend{On: true}, &suspended); err == nil {
-		err = n.withoutWatches(ctx, g, suspended.Watches, func() (err error) {
+	var watches wire.Descriptors
+	if err = n.ask(g, &wire.Suspend{On: true}, &watches); err == nil {
+		b := g.box.(*native.Box)
+		err = b.HoldingWatches(watches, guestAnswerLimit, func() (err error) {
 			began := time.Now()
-			incremental, err = g.box.(*native.Box).Checkpoint(ctx, dump)
+			incremental, err = b.Checkpoint(ctx, dump)
 			n.metrics.Stage("snapshot", "dump", time.Since(began))
 			return err
 		})
 	}
 	// First, as a guest's death would be the cause of any other error.
 	return incremental, firstError(n.suspend(g, g.box.Frozen(), g.record.Load().end()), err)
-}
-
-// withoutWatches runs work while a suspended guest has no inotify watches, which CRIU cannot dump.
-// The workload stays frozen meanwhile, so that they miss nothing.
-func (n *Node) withoutWatches(ctx context.Context, g *generation, watches int64, work func() error) (err error) {
-	if watches == 0 {
-		return work()
-	}
-	if !g.box.Frozen() {
-		if err := g.box.Freeze(ctx); err != nil {
-			return err
-		}
-		defer func() { err = firstError(err, g.box.Thaw()) }()
-	}
-	if err := n.ask(g, &wire.HoldWatches{On: true}, nil); err != nil {
-		return err
-	}
-	return firstError(work(), n.ask(g, &wire.HoldWatches{}, nil))
 }

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
         Converted,
         Diff,
         ExecResult,
+        FileEvent,
+        FileInfo,
         Finding,
         GradeResult,
         GradeTimings,
@@ -64,8 +66,9 @@ if TYPE_CHECKING:
     )
     from ._sandbox import AsyncSandbox, AsyncShell
     from ._snapshot import AsyncSnapshot
-    from ._sync import Client, Connection, Job, Process, Sandbox, Shell, Snapshot, Stream, Task
+    from ._sync import Client, Connection, Job, Process, Sandbox, Shell, Snapshot, Stream, Task, Watch
     from ._task import AsyncTask
+    from ._watch import AsyncWatch
 else:
     # httpx and asyncio take a tenth of a second to import, so they wait for their first use.
     def __getattr__(name):
@@ -93,6 +96,7 @@ __all__ = [
     "AsyncSnapshot",
     "AsyncStream",
     "AsyncTask",
+    "AsyncWatch",
     "AuditEntry",
     "BuildEvent",
     "Change",
@@ -106,6 +110,8 @@ __all__ = [
     "ExecOptions",
     "ExecResult",
     "File",
+    "FileEvent",
+    "FileInfo",
     "Finding",
     "ForkOptions",
     "GradeResult",
@@ -150,6 +156,7 @@ __all__ = [
     "VerifierRun",
     "Volume",
     "Vulnerability",
+    "Watch",
     "WorkloadError",
     "run_group",
     "run_group_async",

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 import posixpath
 import stat
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 
+from . import _decode
 from ._call import Call, Content, Upload, upload_of
-from ._handle import Scoped
+from ._handle import Scoped, opening
 from ._pack import base_name, means_contents, pack, portable
+from ._records import FileInfo
 from ._unpack import unpack
+from ._watch import AsyncWatch
 from .errors import ClientError
 
 Path = str | os.PathLike[str]
@@ -23,9 +26,20 @@ MAX_DOWNLOAD_BYTES = 16 << 30
 class Files(Scoped):
     id: str
 
-    async def write(self, path: Path, content: Content, *, mode: int | None = None, user: str | None = None) -> None:
+    async def write(
+        self,
+        path: Path,
+        content: Content,
+        *,
+        mode: int | None = None,
+        user: str | None = None,
+        attributes: Mapping[str, str] | None = None,
+    ) -> None:
         """Store text, bytes, a binary file or an iterable of bytes at path, making missing parents."""
-        query = {"path": os.fspath(path), "mode": None if mode is None else f"{mode:o}", "user": user}
+        if any("=" in name for name in attributes or {}):
+            raise ClientError("invalid_request", "an attribute's name holds no =")
+        pairs = [f"{name}={value}" for name, value in (attributes or {}).items()]
+        query = {"path": os.fspath(path), "mode": None if mode is None else f"{mode:o}", "user": user, "attribute": pairs}
         await self._session.do(Call("PUT /v1/sandboxes/{id}/files", self.id, query=query, upload=upload_of(content)))
 
     async def read_bytes(self, path: Path, *, max_bytes: int | None = MAX_READ_BYTES) -> bytes:
@@ -77,6 +91,43 @@ class Files(Scoped):
             await self._session.driver.consume(reply.read, lambda read: unpack(read, source, target, max_bytes))
         finally:
             await reply.close()
+
+    async def stat(self, path: Path, *, user: str | None = None) -> FileInfo:
+        """Describe a file, directory or link. Here and below, a path may start with ~, which is `user`'s home."""
+        call = Call("GET /v1/sandboxes/{id}/files/stat", self.id, query={"path": os.fspath(path), "user": user})
+        return await self._session.record(call, FileInfo)
+
+    async def list_dir(self, path: Path = ".", *, depth: int = 1, user: str | None = None) -> list[FileInfo]:
+        """Return what a directory holds, depth first and by name. No link in it is followed."""
+        query = {"path": os.fspath(path), "depth": depth, "user": user}
+        call = Call("GET /v1/sandboxes/{id}/files/list", self.id, query=query)
+        return await self._session.fetch(call, _decode.records(FileInfo, "entries"))
+
+    async def make_dir(self, path: Path, *, user: str | None = None) -> FileInfo:
+        """Make a directory and its parents, for `user`. One that exists raises `path_exists`."""
+        call = Call("POST /v1/sandboxes/{id}/files/mkdir", self.id, json={"path": path, "user": user or ""})
+        return await self._session.record(call, FileInfo)
+
+    async def move(self, source: Path, destination: Path, *, user: str | None = None) -> FileInfo:
+        """Rename a file or directory, making the missing parents of its new path."""
+        body = {"from": source, "to": destination, "user": user or ""}
+        return await self._session.record(Call("POST /v1/sandboxes/{id}/files/move", self.id, json=body), FileInfo)
+
+    async def remove(self, path: Path, *, user: str | None = None) -> None:
+        """Remove a file, a link, or a directory with all that is in it. A missing path is no error."""
+        body = {"path": path, "user": user or ""}
+        await self._session.do(Call("POST /v1/sandboxes/{id}/files/remove", self.id, json=body))
+
+    @opening
+    async def watch_dir(
+        self, path: Path, *, recursive: bool = False, describe: bool = False, user: str | None = None
+    ) -> AsyncWatch:
+        """Watch a directory. No change after this has returned is missed. `describe` gives each event its `info`."""
+        query = {"path": os.fspath(path), "recursive": recursive, "describe": describe, "user": user}
+        reply = await self._session.open(Call("GET /v1/sandboxes/{id}/files/watch", self.id, query=query))
+        watch = AsyncWatch(self._session, reply)
+        await watch.__anext__()  # that it has started
+        return watch
 
     def _file(self, path: Path) -> Call:
         return Call("GET /v1/sandboxes/{id}/files", self.id, query={"path": os.fspath(path)})

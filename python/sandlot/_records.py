@@ -217,6 +217,34 @@ class Diff:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FileInfo:
+    """`type` is file, directory, symlink or other. A link is described itself; `target_type` is None if it dangles."""
+
+    path: str
+    type: str
+    size: int
+    mode: int
+    uid: int
+    gid: int
+    owner: str
+    group: str
+    modified_at: datetime
+    target: str | None = None
+    target_type: str | None = None
+    target_mode: int = 0
+    attributes: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileEvent:
+    """`type` is created, written, removed, renamed or changed. `name` is relative to the watched directory."""
+
+    type: str
+    name: str = ""
+    info: FileInfo | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Usage:
     cpu_seconds: float
     memory_bytes: int

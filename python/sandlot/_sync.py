@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, TypeVar
 
 from . import _sandbox
 from ._client import AsyncClient
@@ -12,15 +13,29 @@ from ._job import AsyncJob
 from ._mirror import Attribute, Mirror, blocking, handle, handles, iterating
 from ._options import CreateOptions
 from ._ports import AsyncConnection
-from ._records import ExecResult, Output, ProcessInfo, SandboxInfo, SnapshotInfo, TaskInfo
+from ._records import ExecResult, FileEvent, Output, ProcessInfo, SandboxInfo, SnapshotInfo, TaskInfo
 from ._sandbox import AsyncSandbox, AsyncShell
 from ._session import RETRY_SECONDS, Session, default_endpoint
 from ._snapshot import AsyncSnapshot
 from ._task import AsyncTask
+from ._watch import AsyncWatch
 from .errors import SandlotError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+T = TypeVar("T")
+
+
+def _next(items: AsyncIterator[T]) -> T:
+    async def take() -> T:
+        return await items.__anext__()
+
+    try:
+        return finish(take())
+    except StopAsyncIteration:
+        raise StopIteration from None
 
 
 class Stream(Mirror[AsyncStream]):
@@ -40,10 +55,7 @@ class Stream(Mirror[AsyncStream]):
         return self
 
     def __next__(self) -> Output:
-        try:
-            return finish(self._inner.__anext__())
-        except StopAsyncIteration:
-            raise StopIteration from None
+        return _next(self._inner)
 
 
 class Process(Mirror[AsyncProcess]):
@@ -79,6 +91,18 @@ class Connection(Mirror[AsyncConnection]):
     receive = blocking(AsyncConnection.receive)
     close_write = blocking(AsyncConnection.close_write)
     close = blocking(AsyncConnection.close)
+
+
+class Watch(Mirror[AsyncWatch]):
+    """The changes in a directory since the watch was opened. One that cannot go on raises."""
+
+    close = blocking(AsyncWatch.close)
+
+    def __iter__(self) -> Watch:
+        return self
+
+    def __next__(self) -> FileEvent:
+        return _next(self._inner)
 
 
 def _sandbox_class() -> type[Sandbox]:
@@ -151,6 +175,12 @@ class Sandbox(Mirror[AsyncSandbox]):
     read_archive = iterating(AsyncSandbox.read_archive)
     upload = blocking(AsyncSandbox.upload)
     download = blocking(AsyncSandbox.download)
+    stat = blocking(AsyncSandbox.stat)
+    list_dir = blocking(AsyncSandbox.list_dir)
+    make_dir = blocking(AsyncSandbox.make_dir)
+    move = blocking(AsyncSandbox.move)
+    remove = blocking(AsyncSandbox.remove)
+    watch_dir = handle(Watch, AsyncSandbox.watch_dir)
 
     connect = handle(Connection, AsyncSandbox.connect)
     request = blocking(AsyncSandbox.request)

@@ -106,3 +106,40 @@ def test_a_download_drops_what_is_dangerous(box, tmp_path):
     box.download("/d", tmp_path)
     assert os.listdir(tmp_path / "d") == ["s"]
     assert stat.S_IMODE((tmp_path / "d" / "s").stat().st_mode) == 0o755
+
+
+def test_directories_are_made_listed_moved_and_removed(box):
+    assert box.make_dir("/w/a", user="nobody").owner == "nobody"
+    box.write("/w/a/f", "four", mode=0o640, attributes={"k": "a=b"})
+    assert box.move("/w/a", "/w/b/c").type == "directory"
+    assert [entry.path for entry in box.list_dir("/w", depth=3)] == ["/w/b", "/w/b/c", "/w/b/c/f"]
+    info = box.stat("/w/b/c/f")
+    assert (info.size, info.mode, info.attributes, info.target) == (4, 0o640, {"k": "a=b"}, None)
+    with pytest.raises(sandlot.ClientError, match="path_exists"):
+        box.make_dir("/w")
+    box.remove("/w/b")
+    assert box.list_dir("/w") == []
+
+
+def test_a_watch_yields_changes_and_raises_at_a_loss(box):
+    box.make_dir("/w/d")
+    with box.watch_dir("/w", recursive=True, describe=True) as watch:
+        box.write("/w/d/f", "x")
+        event = next(watch)
+        assert (event.type, event.name, event.info.size) == ("created", "d/f", 1)
+        box.remove("/w")
+        with pytest.raises(sandlot.ClientError, match="path_not_found"):
+            list(watch)
+
+
+def test_an_async_watch_ends_when_it_is_closed(node):
+    async def watch_one_change():
+        async with sandlot.AsyncClient(node.url, node.key).create() as box, box.watch_dir("/tmp") as watch:
+            await box.make_dir("/tmp/d")
+            names = []
+            async for event in watch:
+                names.append(event.name)
+                await watch.close()
+            return names
+
+    assert asyncio.run(watch_one_change()) == ["d"]

@@ -76,7 +76,7 @@ def test_every_field_of_a_run_is_sent(api):
 
 
 RECORDS = "SandboxInfo ProcessInfo JobInfo NodeInfo ExecResult MemoryUse ShellStatus Usage Image Health Prefetch"
-RECORDS += " Converted Scan Vulnerability"
+RECORDS += " Converted Scan Vulnerability FileInfo FileEvent"
 RECORDS += " TaskInfo TaskVariable Artifact TaskCheck Check GradeResult GradeTimings VerifierRun"
 
 
@@ -85,4 +85,4 @@ RECORDS += " TaskInfo TaskVariable Artifact TaskCheck Check GradeResult GradeTim
 )
 def test_every_reply_field_is_read(api, name):
     read = {field.metadata.get("wire", field.name) for field in dataclasses.fields(getattr(sandlot, name))}
-    assert fields(api, re.sub("(?<!Node)Info$", "", name)) == read
+    assert fields(api, re.sub("(?<!Node)(?<!File)Info$", "", name)) == read

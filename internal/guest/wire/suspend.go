@@ -12,17 +12,6 @@ func (m *Suspend) fields(c *codec) {
 	m.SetDeadline.fields(c)
 }
 
-// Suspended is the reply to a Suspend that is on.
-type Suspended struct{ Watches int64 }
-
-func (m *Suspended) fields(c *codec) { c.int(&m.Watches) }
-
-// HoldWatches has a suspended guest take its watches out of the kernel for a dump, or put them back.
-type HoldWatches struct{ On bool }
-
-func (*HoldWatches) op() op            { return opHoldWatches }
-func (m *HoldWatches) fields(c *codec) { c.bool(&m.On) }
-
 // Branch is Start for a guest that was restored from a snapshot, whose source may live on.
 type Branch struct {
 	// Salt changes the keys of the background processes. The other commands lose theirs.
