@@ -50,12 +50,12 @@ for i in range(10000):
     os.mkdir(f"/w/d/{i}"); time.sleep(0.0005)
     if os.path.exists("/stop"): break
 os.mkdir("/w/end")`}}))
-	awaitFile(t, n, id, "/w/d/0")
+	want(t, (<-events).Name, "d/0")
 	fork := forkOf(t, n, id, true)
 	must(n.Pause(t.Context(), id, api.PauseRequest{}))
 	must(n.CreateSnapshot(t.Context(), id, api.SnapshotRequest{Memory: true}))
 	sh(t, n, id, "touch /stop")
-	made := 0
+	made := 1
 	for event := range events {
 		if event.Name == "end" {
 			break

@@ -39,7 +39,8 @@ class Files(Scoped):
         if any("=" in name for name in attributes or {}):
             raise ClientError("invalid_request", "an attribute's name holds no =")
         pairs = [f"{name}={value}" for name, value in (attributes or {}).items()]
-        query = {"path": os.fspath(path), "mode": None if mode is None else f"{mode:o}", "user": user, "attribute": pairs}
+        octal = None if mode is None else f"{mode:o}"
+        query = {"path": os.fspath(path), "mode": octal, "user": user, "attribute": pairs}
         await self._session.do(Call("PUT /v1/sandboxes/{id}/files", self.id, query=query, upload=upload_of(content)))
 
     async def read_bytes(self, path: Path, *, max_bytes: int | None = MAX_READ_BYTES) -> bytes:

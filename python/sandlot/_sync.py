@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from . import _sandbox
 from ._client import AsyncClient
@@ -25,15 +24,16 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 
 
-def _next(items: AsyncIterator[T]) -> T:
-    async def take() -> T:
-        return await items.__anext__()
+class _Items(Protocol[T]):
+    async def __anext__(self) -> T: ...
 
+
+def _next(items: _Items[T]) -> T:
     try:
-        return finish(take())
+        return finish(items.__anext__())
     except StopAsyncIteration:
         raise StopIteration from None
 

@@ -65,7 +65,7 @@ func TestRecorderHashesAllAndKeepsWhatFits(t *testing.T) {
 		if !wantCut {
 			want.Content = upload
 		}
-		if data, cut := recorder.Data(); err != nil || string(passed) != upload || *data != want || cut != wantCut {
+		if data, cut := recorder.Data(); err != nil || string(passed) != upload || !reflect.DeepEqual(*data, want) || cut != wantCut {
 			t.Errorf("%d bytes: recorded %d, cut %t, %v", size, data.Bytes, cut, err)
 		}
 	}
