@@ -40,7 +40,7 @@ func (d *Directory) confine(ctx context.Context, all service.Service, c *Caller)
 	}
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	t, project := &tenant{all, c.projectID, c.Project, d.claimsOf(c.projectID)}, d.stored.Projects[c.Project]
+	t, project := &tenant{all, c.ProjectID, c.Project, claims{d.store, c.ProjectID}}, d.stored.Projects[c.Project]
 	if key := api.IdempotencyKey(ctx); key != "" {
 		ctx = api.WithIdempotencyKey(ctx, hashOf(t.qualify(key)))
 	}

@@ -10,7 +10,7 @@ import (
 // Unqualify returns an error without the prefixes of the caller's project. The caller may be nil.
 func (c *Caller) Unqualify(err *api.Error) *api.Error {
 	if c != nil && c.Project != "" {
-		(&tenant{id: c.projectID}).stripError(&err)
+		(&tenant{id: c.ProjectID}).stripError(&err)
 	}
 	return err
 }
