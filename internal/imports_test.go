@@ -20,6 +20,8 @@ const module = "github.com/sandlot-rl/sandlot/"
 // mayImport lists, for each tree of packages, the trees of this module that its source may import
 // beside its own and internal/duration. The longest match decides. Tests, and packages that serve only them, are free.
 var mayImport = map[string][]string{
+	"internal/control/forecast": {},
+
 	"api":                 {},
 	"client":              {"api"},
 	"env":                 {"api", "client", "internal/env", "internal/jsonl", "internal/pyjson", "internal/suggest", "internal/task/taskdir"},
