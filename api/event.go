@@ -12,7 +12,7 @@ const (
 	EventProcessStarted EventType = "process_started" // ExecID, Process
 	EventExecEnded      EventType = "exec_ended"      // ExecID, and Result or Error; for a process too
 	EventStdinWritten   EventType = "stdin_written"   // ExecID, Data, KeepOpen
-	EventSignalled      EventType = "signalled"       // ExecID, Detail: the signal, or "cancel"
+	EventSignalled      EventType = "signalled"       // ExecID, Detail: the signal, or "cancel"; LeaderOnly
 	EventShellClosed    EventType = "shell_closed"    // Detail: its name
 	EventFileWritten    EventType = "file_written"    // Data, and Error if it failed
 	EventArchiveWritten EventType = "archive_written" // Data, and Error if it failed
@@ -47,27 +47,28 @@ const (
 // Unlike elsewhere, Go values hold what the wire does: Encoding says how the stdin in Exec, the
 // output in Result and the content in Data are encoded. It is text unless they are a tar, or not UTF-8.
 type Event struct {
-	Seq      int64           `json:"seq" doc:"Rises with each event of a sandbox."`
-	Time     time.Time       `json:"time"`
-	Type     EventType       `json:"type"`
-	Encoding Encoding        `json:"encoding,omitempty" doc:"base64 where the stdin, output or content in this event is a tar, or is not UTF-8."`
-	Cut      bool            `json:"cut,omitempty" doc:"Something in this event was too large to keep whole."`
-	ExecID   string          `json:"exec_id,omitempty"`
-	Create   *CreateRequest  `json:"create,omitempty"`
-	Exec     *ExecRequest    `json:"exec,omitempty"`
-	Process  *ProcessRequest `json:"process,omitempty"`
-	Result   *ExecResult     `json:"result,omitempty"`
-	Snapshot *Snapshot       `json:"snapshot,omitempty"`
-	Reset    *ResetRequest   `json:"reset,omitempty"`
-	Network  *Network        `json:"network,omitempty"`
-	Activity *Activity       `json:"activity,omitempty"`
-	Finding  *Finding        `json:"finding,omitempty"`
-	Reward   *float64        `json:"reward,omitempty"`
-	Data     *WrittenData    `json:"data,omitempty"`
-	Change   *PathChange     `json:"change,omitempty"`
-	KeepOpen bool            `json:"keep_open,omitempty"`
-	Detail   string          `json:"detail,omitempty"`
-	Error    *Error          `json:"error,omitempty"`
+	Seq        int64           `json:"seq" doc:"Rises with each event of a sandbox."`
+	Time       time.Time       `json:"time"`
+	Type       EventType       `json:"type"`
+	Encoding   Encoding        `json:"encoding,omitempty" doc:"base64 where the stdin, output or content in this event is a tar, or is not UTF-8."`
+	Cut        bool            `json:"cut,omitempty" doc:"Something in this event was too large to keep whole."`
+	ExecID     string          `json:"exec_id,omitempty"`
+	Create     *CreateRequest  `json:"create,omitempty"`
+	Exec       *ExecRequest    `json:"exec,omitempty"`
+	Process    *ProcessRequest `json:"process,omitempty"`
+	Result     *ExecResult     `json:"result,omitempty"`
+	Snapshot   *Snapshot       `json:"snapshot,omitempty"`
+	Reset      *ResetRequest   `json:"reset,omitempty"`
+	Network    *Network        `json:"network,omitempty"`
+	Activity   *Activity       `json:"activity,omitempty"`
+	Finding    *Finding        `json:"finding,omitempty"`
+	Reward     *float64        `json:"reward,omitempty"`
+	Data       *WrittenData    `json:"data,omitempty"`
+	Change     *PathChange     `json:"change,omitempty"`
+	KeepOpen   bool            `json:"keep_open,omitempty"`
+	LeaderOnly bool            `json:"leader_only,omitempty"`
+	Detail     string          `json:"detail,omitempty"`
+	Error      *Error          `json:"error,omitempty"`
 }
 
 // WrittenData is an upload.

@@ -134,6 +134,7 @@ func addCreateFlags(flags *pflag.FlagSet, req *api.CreateRequest) {
 	req.Job = os.Getenv(jobVariable)
 	flags.Var((*seconds)(&req.IdleTimeoutSeconds), "idle-timeout", "do --on-idle after this long unused (default never)")
 	flags.StringVar((*string)(&req.OnIdle), "on-idle", "", actionUsage)
+	flags.StringVar((*string)(&req.OnTTL), "on-ttl", "", actionUsage)
 	flags.IntVar(&req.Priority, "priority", 0, "from -100 to 100; higher leaves the queue first (default the job's)")
 	flags.Var((*seconds)(&req.DeadlineSeconds), "deadline", "fail a create that takes longer (default the node's, 30s)")
 	flags.StringVar((*string)(&req.Class), "class", "", "`CLASS`: latency_sensitive (default), or best_effort, which yields to it")
@@ -161,7 +162,7 @@ func withoutUnset(req api.CreateRequest) api.CreateRequest {
 	if req.IO != nil && *req.IO == (api.IOLimits{}) {
 		req.IO = nil
 	}
-	if req.Network != nil && len(req.Network.Allow) == 0 && req.Network.MBps == 0 {
+	if req.Network != nil && len(req.Network.Allow)+len(req.Network.Except) == 0 && req.Network.MBps == 0 {
 		req.Network = nil
 	}
 	if req.Snapshots != nil && *req.Snapshots == (api.SnapshotSchedule{}) {

@@ -32,6 +32,7 @@ func (a *app) pauseCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&req.Hibernate, "hibernate", false, "save it to disk, and free its memory")
+	cmd.Flags().BoolVar(&req.StopTTL, "stop-ttl", false, "keep it for 30 days, and let its TTL go on once it is resumed")
 	return takingIDOrJob(cmd, &job)
 }
 

@@ -50,6 +50,8 @@ func (a *app) processStartCommand() *cobra.Command {
 	flags.VarP((*seconds)(&req.TimeoutSeconds), "timeout", "t", "kill the process and all it started after this long")
 	flags.BoolVarP(&req.KeepStdinOpen, "stdin", "i", false, "keep its input open, for attach --stdin")
 	flags.BoolVar(&onTerminal, "terminal", false, "run it on a terminal")
+	flags.BoolVar(&req.Login, "login", false, "set USER and LOGNAME, and start in the user's home if the sandbox's directory is /")
+	flags.BoolVar(&req.WholeOutput, "whole-output", false, "lose no output: wait up to a minute for the first attach")
 	addProcessFlags(flags, &req.Env, &req.User, &req.Cwd)
 	return cmd
 }
@@ -79,18 +81,21 @@ func (a *app) processListCommand() *cobra.Command {
 }
 
 func (a *app) signalCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "signal ID NAME SIGNAL",
+	var leaderOnly bool
+	cmd := &cobra.Command{
+		Use:     "signal [flags] ID NAME SIGNAL",
 		Short:   "Signal a process's group",
 		Example: "  sandlot process signal $id web TERM",
 		Args:    takes(3, 3),
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
-			if err := c.Signal(ctx, args[0], args[1], api.SignalRequest{Signal: args[2]}); err != nil {
+			if err := c.Signal(ctx, args[0], args[1], api.SignalRequest{Signal: args[2], LeaderOnly: leaderOnly}); err != nil {
 				return err
 			}
 			return a.report(map[string]string{"signalled": args[1]})
 		}),
 	}
+	cmd.Flags().BoolVar(&leaderOnly, "leader-only", false, "spare the rest of its group")
+	return cmd
 }
 
 func (a *app) killCommand() *cobra.Command {

@@ -23,10 +23,10 @@ func TestReplayMatchesAWholeSession(t *testing.T) {
 			$sandlot exec $id --shell s -c 'echo $x'
 			$sandlot shell $id --close s
 			$sandlot exec $id --shell s -c 'echo $x'
-			$sandlot process start $id --name a sleep 900
+			$sandlot process start $id --name a --login --whole-output sleep 900
 			$sandlot process start $id --name b sleep 900
 			$sandlot process start $id --name left sleep 900
-			$sandlot process signal $id a TERM
+			$sandlot process signal --leader-only $id a TERM
 			$sandlot process attach $id a || true
 			$sandlot process kill $id b
 			$sandlot job rm gone

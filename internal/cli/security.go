@@ -22,6 +22,7 @@ import (
 
 func addNetworkFlags(flags *pflag.FlagSet, network *api.Network) {
 	flags.StringSliceVar(&network.Allow, "allow", nil, "let it reach `DESTINATION`: a name, *.suffix, address, CIDR or *, each with or without :port (repeatable)")
+	flags.StringSliceVar(&network.Except, "except", nil, "leave the IPv4 address or `CIDR` out of --allow * (repeatable)")
 	flags.Float64Var(&network.MBps, "network-mbps", 0, "limit on MiB sent a second, and on MiB received; needs --allow")
 }
 

@@ -156,7 +156,7 @@ func (n *Node) Signal(ctx context.Context, id, execID string, req api.SignalRequ
 				return err
 			}
 		}
-		event := &api.Event{Type: api.EventSignalled, ExecID: execID, Detail: req.Signal}
+		event := &api.Event{Type: api.EventSignalled, ExecID: execID, Detail: req.Signal, LeaderOnly: req.LeaderOnly}
 		err := n.tell(context.WithoutCancel(ctx), id, &wire.Signal{ID: execID, Number: number, LeaderOnly: req.LeaderOnly}, event)
 		if err != nil && c != "" && !errors.Is(err, errClosed) {
 			err = errors.Join(err, n.store.deleteResult(c))

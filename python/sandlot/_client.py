@@ -218,9 +218,9 @@ class AsyncClient(Administration, Builds, Layers, LazyLoading, Tasks):
         """End a job, destroy its sandboxes and return how many. An unknown name is no error."""
         return await self._session.fetch(Call("DELETE /v1/jobs/{name}", name), _decode.count)
 
-    async def pause_job(self, name: str, *, hibernate: bool = False) -> JobChange:
+    async def pause_job(self, name: str, *, hibernate: bool = False, stop_ttl: bool = False) -> JobChange:
         """Pause each of a job's sandboxes."""
-        call = Call("POST /v1/jobs/{name}/pause", name, json={"hibernate": hibernate})
+        call = Call("POST /v1/jobs/{name}/pause", name, json={"hibernate": hibernate, "stop_ttl": stop_ttl})
         return await self._session.fetch(call, _decode.job_change)
 
     async def resume_job(self, name: str) -> JobChange:

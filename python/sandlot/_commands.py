@@ -46,10 +46,11 @@ class RunningCommand(Scoped):
             )
         )
 
-    async def signal(self, signal: str | int) -> None:
-        """Signal its process group, by a name such as "TERM" or by number."""
+    async def signal(self, signal: str | int, *, leader_only: bool = False) -> None:
+        """Signal its process group, or with `leader_only` itself alone, by a name such as "TERM" or by number."""
         # The numbers of this machine need not be Linux's.
-        body = {"signal": signal.name if isinstance(signal, signals.Signals) else str(signal)}
+        name = signal.name if isinstance(signal, signals.Signals) else str(signal)
+        body = {"signal": name, "leader_only": leader_only}
         await self._session.do(Call("POST /v1/sandboxes/{id}/execs/{exec_id}/signal", *self._names, json=body))
 
     async def cancel(self) -> None:

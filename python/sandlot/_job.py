@@ -65,9 +65,9 @@ class AsyncJob(Scoped):
         """Return once none of its `images` and `datasets` is pending. Failures are in the result, and do not raise."""
         return await self._client.wait_for_prefetch(self.name, progress=progress)
 
-    async def pause(self, *, hibernate: bool = False) -> JobChange:
+    async def pause(self, *, hibernate: bool = False, stop_ttl: bool = False) -> JobChange:
         """Pause each of its sandboxes."""
-        return await self._client.pause_job(self.name, hibernate=hibernate)
+        return await self._client.pause_job(self.name, hibernate=hibernate, stop_ttl=stop_ttl)
 
     async def resume(self) -> JobChange:
         """Resume each of its sandboxes."""

@@ -35,6 +35,7 @@ class SnapshotSchedule(TypedDict, total=False):
 
 class Network(TypedDict, total=False):
     allow: Sequence[str]
+    except_: Sequence[str]
     mbps: float
 
 
@@ -88,6 +89,7 @@ class CreateOptions(TypedDict, total=False):
     volumes: Sequence[Volume] | None
     with_cli: bool
     on_idle: Action | None
+    on_ttl: Action | None
     snapshots: SnapshotSchedule | None
     secrets: Mapping[str, str] | None
     encrypted: bool
@@ -125,6 +127,8 @@ class ExecOptions(_CommandOptions, total=False):
 
 class ProcessOptions(_CommandOptions, total=False):
     terminal: tuple[int, int] | None  # rows, columns
+    login: bool
+    whole_output: bool
 
 
 @dataclass(frozen=True)
@@ -151,6 +155,8 @@ def create_body(options: Mapping[str, Any]) -> dict[str, Any]:
     body = _given(options, CreateOptions)
     if "class_" in body:
         body["class"] = body.pop("class_")
+    if "network" in body:
+        body["network"] = {"except" if key == "except_" else key: value for key, value in body["network"].items()}
     if "snapshot" in body:
         body["snapshot"] = ref_of(body["snapshot"])
     if job := os.environ.get("SANDLOT_JOB"):

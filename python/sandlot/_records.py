@@ -123,6 +123,8 @@ class SandboxInfo:
     forked_from: str | None = None
     generation: int = 0
     on_idle: str | None = None
+    on_ttl: str | None = None
+    paused_by: str | None = None
     parked: bool = False
     snapshots: dict[str, Any] | None = None
     network: dict[str, Any] | None = None
@@ -353,6 +355,7 @@ class ProcessInfo:
     terminal: bool
     started_at: datetime
     result: ExecResult | None = None
+    request: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

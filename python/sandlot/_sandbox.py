@@ -74,9 +74,10 @@ class AsyncSandbox(Files):
         """Return the signs that it has cheated, also after it is gone."""
         return await findings(self._session, self.id)
 
-    async def set_network(self, allow: Sequence[str], *, mbps: float = 0) -> SandboxInfo:
+    async def set_network(self, allow: Sequence[str], *, except_: Sequence[str] = (), mbps: float = 0) -> SandboxInfo:
         """Replace what it may reach, and cut its other connections. An empty list is nothing."""
-        return await self._update(Call("POST /v1/sandboxes/{id}/network", self.id, json={"allow": allow, "mbps": mbps}))
+        body = {"allow": allow, "except": except_, "mbps": mbps}
+        return await self._update(Call("POST /v1/sandboxes/{id}/network", self.id, json=body))
 
     async def destroy(self) -> None:
         """Return once all of it is gone. Repeating this is no error."""
@@ -123,9 +124,10 @@ class AsyncSandbox(Files):
         call = Call("GET /v1/sandboxes/{id}/diff", self.id, query={"from": ref_of(since), "path": path, "limit": limit})
         return await self._session.fetch(call, _snapshot.read_diff)
 
-    async def pause(self, *, hibernate: bool = False) -> SandboxInfo:
+    async def pause(self, *, hibernate: bool = False, stop_ttl: bool = False) -> SandboxInfo:
         """Freeze it, or save it to disk, until `resume` or a call that needs its processes."""
-        return await self._update(Call("POST /v1/sandboxes/{id}/pause", self.id, json={"hibernate": hibernate}))
+        body = {"hibernate": hibernate, "stop_ttl": stop_ttl}
+        return await self._update(Call("POST /v1/sandboxes/{id}/pause", self.id, json=body))
 
     async def resume(self) -> SandboxInfo:
         """Let it run."""

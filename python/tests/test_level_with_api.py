@@ -62,6 +62,8 @@ def test_every_request_field_is_an_option(api, schema, options, otherwise):
     [
         ("RolloutRequest", sandlot.Task.rollouts),
         ("TaskCheckRequest", sandlot.Task.check),
+        ("PauseRequest", sandlot.Sandbox.pause),
+        ("SignalRequest", sandlot.Process.signal),
         ("SolveRequest", sandlot.Sandbox.solve),
         ("GradeRequest", sandlot.Sandbox.grade),
     ],

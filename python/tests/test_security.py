@@ -50,13 +50,16 @@ def test_activity_can_be_followed(client):
 
 def test_the_network_and_the_profile_are_set(client):
     seccomp = {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["uname"], "action": "SCMP_ACT_ERRNO"}]}
-    with client.create(profile="strict", seccomp=seccomp, network={"allow": ["192.0.2.1:443"]}) as box:
+    network = {"allow": ["192.0.2.1:443"], "except_": ["192.0.2.9"]}
+    with client.create(profile="strict", seccomp=seccomp, network=network) as box:
+        assert box.info.network["except"] == ["192.0.2.9"]
         assert [box.exec(command).ok for command in ("grep eth0 /proc/net/dev", "uname", "touch /etc/f")] == [
             True,
             False,
             False,
         ]
         assert box.set_network(["192.0.2.2"], mbps=2).network == {"allow": ["192.0.2.2"], "mbps": 2}
+        assert box.set_network(["*:1"], except_=["192.0.2.0/24"]).network["except"] == ["192.0.2.0/24"]
         assert box.set_network([]).network is None
         with pytest.raises(sandlot.ClientError, match="is a URL"):
             box.set_network(["https://files.example"])

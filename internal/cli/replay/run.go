@@ -145,7 +145,7 @@ func (r *runner) steer(ctx context.Context, s *step) (err error) {
 	bounded, cancel := context.WithTimeout(ctx, r.Patience+s.command.recordedTime())
 	defer cancel()
 	if s.Type == api.EventSignalled {
-		err = r.svc.Signal(bounded, r.id, name, api.SignalRequest{Signal: s.Detail})
+		err = r.svc.Signal(bounded, r.id, name, api.SignalRequest{Signal: s.Detail, LeaderOnly: s.LeaderOnly})
 	} else {
 		err = r.svc.WriteStdin(bounded, r.id, name, strings.NewReader(s.Data.Content), s.KeepOpen)
 	}
