@@ -14,6 +14,7 @@ IMAGE_PACKAGES := python3 gcc libc6-dev make git sudo strace gdb procps libcap2-
 CRIU := .cache/criu/bin/criu
 RUNSC := .cache/gvisor/runsc
 TRUST_TOOLS := .cache/trust/bin
+E2B_SDKS := .cache/e2b
 
 VM_PACKAGES := ./internal/runtime/native/... ./internal/runtime/gvisor ./internal/spawn/... ./internal/node ./internal/node/admission
 # Emulation is slow, so the VM leaves the API's own suite to `make test`, unless PKG asks for it.
@@ -38,6 +39,7 @@ export SANDLOT_TEST_IMAGE ?= $(if $(wildcard $(IMAGE)),$(CURDIR)/$(IMAGE))
 export SANDLOT_TEST_CRIU ?= $(if $(wildcard $(CRIU)),$(CURDIR)/$(CRIU))
 export SANDLOT_TEST_RUNSC ?= $(if $(wildcard $(RUNSC)),$(CURDIR)/$(RUNSC))
 export SANDLOT_TEST_TRUST_TOOLS ?= $(if $(wildcard $(TRUST_TOOLS)),$(CURDIR)/$(TRUST_TOOLS))
+export SANDLOT_TEST_E2B ?= $(if $(wildcard $(E2B_SDKS)/installed),$(CURDIR)/$(E2B_SDKS))
 ifdef PYTHON
 TOOLS_PYTHON := $(if $(findstring /,$(PYTHON)),$(abspath $(PYTHON)),$(PYTHON))
 export SANDLOT_TEST_PYTHON := $(TOOLS_PYTHON)
@@ -56,7 +58,7 @@ PYTHON_TEST = scripts/python-test '$(or $(SANDLOT_TEST_PYTHON),python3)' $(if $(
 
 .DELETE_ON_ERROR:
 .PHONY: build demo root test test-race test-image test-vm test-arm64 bench fuzz lint lint-version cross clean
-.PHONY: python-tools test-python lint-python wheel docker-image criu runsc trust-tools
+.PHONY: python-tools test-python lint-python wheel docker-image criu runsc trust-tools e2b-sdks
 
 build:
 	go build -o bin/sandlot ./cmd/sandlot
@@ -105,6 +107,12 @@ trust-tools: $(TRUST_TOOLS)
 
 $(TRUST_TOOLS):
 	micromamba create -y -q -p '$(CURDIR)/$(@D)' -c conda-forge cosign=3.0.4 trivy=0.70.0
+
+e2b-sdks: $(E2B_SDKS)/installed
+
+$(E2B_SDKS)/installed: scripts/e2b-sdks internal/frontend/e2b/testdata/sdk/package-lock.json
+	scripts/e2b-sdks '$(CURDIR)/$(@D)'
+	touch $@
 
 runsc: $(RUNSC)
 

@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,8 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-
-	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/node"
@@ -42,8 +39,8 @@ func newWorld(t *testing.T) *world {
 		w.echo(must(net.Listen("tcp", ":8")))
 		web, resolver, datagrams := must(net.Listen("tcp", ":80")), must(net.ListenPacket("udp", testenv.PublicAddress+":53")), must(net.ListenPacket("udp", testenv.PublicAddress+":7"))
 		go func() { _ = http.Serve(web, http.FileServer(http.Dir(w.files))) }()
-		go answerEach(resolver, w.resolve)
-		go answerEach(datagrams, func(data []byte) []byte { return data })
+		go testenv.ServeNames(resolver, w.resolve)
+		go echoEach(datagrams)
 	})
 	w.echo(must(net.Listen("tcp", testenv.HostAddress+":7")))
 	w.cfg = nodetest.Config(t, func(cfg *node.Config) {
@@ -65,25 +62,16 @@ func (w *world) echo(l net.Listener) {
 	}()
 }
 
-func answerEach(conn net.PacketConn, answer func([]byte) []byte) {
+func echoEach(conn net.PacketConn) {
 	buf := make([]byte, 1<<16)
 	for size, from, err := conn.ReadFrom(buf); err == nil; size, from, err = conn.ReadFrom(buf) {
-		_, _ = conn.WriteTo(answer(buf[:size]), from)
+		_, _ = conn.WriteTo(buf[:size], from)
 	}
 }
 
-func (w *world) resolve(question []byte) []byte {
-	var m dnsmessage.Message
-	_ = m.Unpack(question)
-	name := m.Questions[0].Name
-	w.asked.Store(name.String(), true)
-	m.Response, m.RecursionAvailable, m.RCode, m.Additionals = true, true, dnsmessage.RCodeNameError, nil
-	if address, known := names[name.String()]; known {
-		m.RCode, m.Answers = 0, []dnsmessage.Resource{{
-			Header: dnsmessage.ResourceHeader{Name: name, Class: dnsmessage.ClassINET}, Body: &dnsmessage.AResource{A: netip.MustParseAddr(address).As4()},
-		}}
-	}
-	return must(m.Pack())
+func (w *world) resolve(name string) string {
+	w.asked.Store(name, true)
+	return names[name]
 }
 
 // reach says what came of an echo at each HOST:PORT, or udp:HOST:PORT.

@@ -131,3 +131,16 @@ func CRIU(t testing.TB) string {
 	}
 	return path
 }
+
+// E2BSDKs returns the directory that has the npm SDKs, and Node as bin/node. Short runs leave the test out.
+func E2BSDKs(t testing.TB) string {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("short runs leave out the E2B SDKs")
+	}
+	dir := os.Getenv("SANDLOT_TEST_E2B")
+	if dir == "" {
+		Missing(t, "needs the E2B SDKs: run make e2b-sdks")
+	}
+	return dir
+}
