@@ -56,15 +56,17 @@ type Cluster struct {
 	config    Config
 	predictor *predictor
 
-	mu       sync.Mutex
-	random   *rand.Rand
-	nodes    map[string]*node
-	joins    int
-	byTrait  index
-	byImage  index
-	byRack   index
-	views    *simplelru.LRU[string, *view]
-	jobs     map[string]*job
+	mu      sync.Mutex
+	random  *rand.Rand
+	nodes   map[string]*node
+	joins   int
+	byTrait index
+	byImage index
+	byRack  index
+	views   *simplelru.LRU[string, *view]
+	jobs    map[string]*job
+	// lastWith is the node that each recent image last went to, which its status shows only later.
+	lastWith *simplelru.LRU[string, *node]
 	watchers []func(jobs []string)
 }
 
@@ -75,8 +77,9 @@ func New(config Config) *Cluster {
 	}
 	config.Ramp = cmp.Or(config.Ramp, 30*time.Second)
 	views, _ := simplelru.NewLRU(maxViews, func(_ string, v *view) { v.close() }) // fails only for a size under 1
+	lastWith, _ := simplelru.NewLRU[string, *node](rememberedImages, nil)
 	return &Cluster{
-		config: config, predictor: newPredictor(), random: rand.New(rand.NewPCG(config.Seed, 0)), views: views,
+		config: config, predictor: newPredictor(), random: rand.New(rand.NewPCG(config.Seed, 0)), views: views, lastWith: lastWith,
 		nodes: map[string]*node{}, byTrait: index{}, byImage: index{}, byRack: index{}, jobs: map[string]*job{},
 	}
 }
@@ -193,7 +196,7 @@ func (c *Cluster) leave(n *node) (jobs []string) {
 	for _, g := range n.unseen {
 		jobs = c.uncharge(g, jobs)
 	}
-	n.starting = nil
+	n.starting, n.unseen = nil, nil
 	delete(c.nodes, n.ID)
 	c.dropImages(n)
 	c.byRack.remove(n.Rack, n)
@@ -203,7 +206,7 @@ func (c *Cluster) leave(n *node) (jobs []string) {
 	for _, s := range n.seats {
 		s.view.vacate(s.slot)
 	}
-	n.seats = nil
+	n.seats, n.room = nil, noRoom
 	return jobs
 }
 

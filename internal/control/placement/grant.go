@@ -66,6 +66,9 @@ func (c *Cluster) grant(n *node, req *Request, bestEffort bool) *Grant {
 	n.starting[g] = struct{}{}
 	c.charge(g, 1)
 	c.jobs[g.job].lastRack = n.Rack
+	if req.Image != "" {
+		c.lastWith.Add(req.Image, n)
+	}
 	n.reindex()
 	return g
 }

@@ -100,21 +100,36 @@ func (n *node) measure() room {
 	return r
 }
 
-// load is the share that is taken of whatever the node has least of.
-func (n *node) load() (load float64) {
-	if n.MemoryBytes > 0 {
-		load = float64(n.expectedBytes()) / float64(n.MemoryBytes)
-		if n.Overcommit > 0 {
-			load = max(load, float64(n.RequestedBytes+n.pending.requested)/(n.Overcommit*float64(n.MemoryBytes)))
+// Share is how much of the node these sandboxes take, in whichever way they take most. A full node is 1.
+func (s *Status) Share(sandboxes int, requestedBytes int64, use Use) (share float64) {
+	if s.MemoryBytes > 0 {
+		share = float64(use.MemoryBytes) / float64(s.MemoryBytes)
+		if s.Overcommit > 0 {
+			share = max(share, float64(requestedBytes)/(s.Overcommit*float64(s.MemoryBytes)))
 		}
 	}
-	if n.MaxSandboxes > 0 {
-		load = max(load, float64(n.sandboxes())/float64(n.MaxSandboxes))
+	if s.MaxSandboxes > 0 {
+		share = max(share, float64(sandboxes)/float64(s.MaxSandboxes))
 	}
-	if n.CPUs > 0 {
-		load = max(load, (n.UsedCPUs+n.pending.use.CPUs+n.growth.CPUs)/n.CPUs)
+	if s.CPUs > 0 {
+		share = max(share, use.CPUs/s.CPUs)
 	}
-	return load
+	return share
+}
+
+// Load is the Share of all that the node has reported.
+func (s *Status) Load() float64 {
+	return s.Share(s.Sandboxes, s.RequestedBytes, Use{s.UsedBytes, s.UsedCPUs})
+}
+
+// Matches reports whether the node has the runtime and labels that a request asks for.
+func (s *Status) Matches(req *Request) bool {
+	return hasAll(traitsOf(s.Runtimes, s.Labels), req.traits())
+}
+
+// expectedLoad adds what the node is yet to report.
+func (n *node) expectedLoad() float64 {
+	return n.Share(n.sandboxes(), n.RequestedBytes+n.pending.requested, Use{n.expectedBytes(), n.UsedCPUs + n.pending.use.CPUs + n.growth.CPUs})
 }
 
 // reindex follows any change to the node's load.
@@ -131,9 +146,11 @@ func (n *node) sameKind(s *Status) bool {
 	return n.Zone == s.Zone && n.Rack == s.Rack && slices.Equal(n.Runtimes, s.Runtimes) && maps.Equal(n.Labels, s.Labels)
 }
 
-func (n *node) has(traits []string) bool {
+func (n *node) has(traits []string) bool { return hasAll(n.traits, traits) }
+
+func hasAll(sorted, traits []string) bool {
 	for _, trait := range traits {
-		if _, found := slices.BinarySearch(n.traits, trait); !found {
+		if _, found := slices.BinarySearch(sorted, trait); !found {
 			return false
 		}
 	}

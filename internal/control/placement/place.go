@@ -8,7 +8,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 )
 
-// samples is how many nodes with room are weighed, beside two that have the image and one near the job.
+// samples is how many nodes with room are weighed, beside three that have the image and one near the job.
 const samples = 4
 
 // A node's cost is its load, which is 1 when it is full, and these.
@@ -100,10 +100,12 @@ func (c *Cluster) choose(v *view, req *Request, want need) *node {
 	if req.Job != "" {
 		j = c.jobs[req.Job]
 	}
+	last, _ := c.lastWith.Peek(req.Image)
 	var best *node
 	least := math.Inf(1)
 	weigh := func(n *node) {
-		if cost := n.cost(req.Image, j); best == nil || cost < least {
+		_, cached := n.images[req.Image]
+		if cost := n.cost(cached || n == last, j); best == nil || cost < least {
 			best, least = n, cost
 		}
 	}
@@ -127,15 +129,18 @@ func (c *Cluster) choose(v *view, req *Request, want need) *node {
 		}
 	}
 	weighSome(c.byImage.nodes(req.Image), 2)
+	if last != nil {
+		weighSome([]*node{last}, 1)
+	}
 	if j != nil && j.lastRack != "" {
 		weighSome(c.byRack.nodes(j.lastRack), 1)
 	}
 	return best
 }
 
-func (n *node) cost(image string, j *job) float64 {
-	cost := n.load() + costOfStarting*float64(len(n.starting))
-	if _, cached := n.images[image]; cached {
+func (n *node) cost(hasImage bool, j *job) float64 {
+	cost := n.expectedLoad() + costOfStarting*float64(len(n.starting))
+	if hasImage {
 		cost -= worthOfImage
 	}
 	if j != nil {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/sandlot-rl/sandlot/internal/fair"
 )
 
 // pollInterval is how often a queue with waiters measures the load and looks behind its head.
@@ -58,19 +60,20 @@ func (q *Queue) backfill(now time.Time) {
 		return
 	}
 	var passing []*waiter
-	for w := range q.waiting.all {
+	for entry := range q.waiting.line.All {
+		w := entry.Value
 		if bestEffort, short := q.ledger.fit(w.request); short == nothing && q.mayPass(w.request, bestEffort, now) {
 			passing = append(passing, w)
 		}
 	}
-	// Each waiter is ranked as if those before it in its lane had their tickets, which keeps the fair share.
-	ahead := map[*lane]int{}
+	// Each waiter is ranked as if those before it of its job, priority and class had their tickets, which keeps the fair share.
+	ahead := map[fair.Claim]int{}
 	for _, w := range passing {
-		w.passRank = w.rank()
-		w.passRank.tickets += ahead[w.lane]
-		ahead[w.lane]++
+		w.passRank = w.entry.Rank()
+		w.passRank.Held += ahead[w.request.claim()]
+		ahead[w.request.claim()]++
 	}
-	slices.SortFunc(passing, func(a, b *waiter) int { return a.passRank.compare(b.passRank) })
+	slices.SortFunc(passing, func(a, b *waiter) int { return a.passRank.Compare(b.passRank) })
 	for _, w := range passing {
 		if bestEffort, short := q.ledger.fit(w.request); short == nothing && q.mayPass(w.request, bestEffort, now) {
 			q.grant(w, bestEffort, now)
@@ -79,7 +82,7 @@ func (q *Queue) backfill(now time.Time) {
 }
 
 func (q *Queue) keepPolling() {
-	if !q.polling && q.waiting.count > 0 {
+	if !q.polling && q.waiting.Len() > 0 {
 		q.polling = true
 		time.AfterFunc(pollInterval, q.poll)
 	}

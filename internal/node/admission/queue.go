@@ -63,7 +63,7 @@ type Queue struct {
 
 // New makes an empty Queue.
 func New(config Config) *Queue {
-	q := &Queue{config: config, waiting: order{jobs: map[string]*job{}}}
+	q := &Queue{config: config, waiting: order{tickets: map[string]int{}}}
 	q.ledger.config = &q.config
 	return q
 }
@@ -115,8 +115,8 @@ func (q *Queue) enter(req Request, load Load) (*Ticket, *waiter, error) {
 	if q.config.MaxWait <= 0 {
 		return nil, nil, q.refusal("no room for more %s: %s", q.config.Noun, q.ledger.describe(short))
 	}
-	if q.config.MaxQueue > 0 && q.waiting.count >= q.config.MaxQueue {
-		return nil, nil, q.refusal("the queue is full with %d %s: %s", q.waiting.count, q.config.Noun, q.ledger.describe(short))
+	if q.config.MaxQueue > 0 && q.waiting.Len() >= q.config.MaxQueue {
+		return nil, nil, q.refusal("the queue is full with %d %s: %s", q.waiting.Len(), q.config.Noun, q.ledger.describe(short))
 	}
 	w := &waiter{request: req, since: now, done: make(chan struct{})}
 	q.waiting.add(w)
@@ -157,7 +157,7 @@ func (q *Queue) Adopt(req Request) *Ticket {
 func (q *Queue) Len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.waiting.count
+	return q.waiting.Len()
 }
 
 // Close fails every wait and later Admit with unavailable. Tickets stay usable.
@@ -182,7 +182,7 @@ func (q *Queue) measure() Load {
 func (q *Queue) refusal(format string, args ...any) error {
 	const waitersPerSecond = 100
 	err := api.Errorf(api.CodeNodeFull, format, args...)
-	err.RetryAfterSeconds = max(1, min(1+q.waiting.count/waitersPerSecond, int(math.Ceil(q.config.MaxWait.Seconds()))))
+	err.RetryAfterSeconds = max(1, min(1+q.waiting.Len()/waitersPerSecond, int(math.Ceil(q.config.MaxWait.Seconds()))))
 	return err
 }
 

@@ -285,7 +285,7 @@ func TestRandomUseKeepsTheBoundsAndLeavesNothing(t *testing.T) {
 		defer q.mu.Unlock()
 		l := q.ledger
 		if admitted.Load() < 500 || l.live != 0 || l.starting != 0 || l.requested != 0 || l.requestedBestEffort != 0 ||
-			l.allowances != 0 || len(q.waiting.jobs) != 0 || len(q.waiting.lanes) != 0 {
+			l.allowances != 0 || len(q.waiting.tickets) != 0 || q.waiting.head() != nil {
 			t.Fatalf("admitted %d, and left %+v and %+v", admitted.Load(), l, q.waiting)
 		}
 	})

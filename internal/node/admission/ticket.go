@@ -10,7 +10,7 @@ type Ticket struct {
 	Waited time.Duration
 
 	queue     *Queue
-	job       *job
+	job       string
 	requested int64
 
 	// Guarded by queue.mu.
@@ -20,7 +20,7 @@ type Ticket struct {
 
 // issue charges a new ticket to its job and to the capacity. The caller holds q.mu.
 func (q *Queue) issue(req Request, bestEffort bool) *Ticket {
-	t := &Ticket{BestEffort: bestEffort, queue: q, job: q.waiting.job(req.Job), requested: req.MemoryBytes}
+	t := &Ticket{BestEffort: bestEffort, queue: q, job: req.Job, requested: req.MemoryBytes}
 	q.waiting.addTickets(t.job, 1)
 	q.ledger.charge(t)
 	return t
