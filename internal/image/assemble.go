@@ -93,22 +93,28 @@ func (a *assembly) fromBlueprint(ctx context.Context, name, source string, b *bl
 	return a.stack(ctx, name, source, b)
 }
 
-// fetch shares the work with any other image that wants the same layer.
 func (a *assembly) fetch(ctx context.Context, diffID string, from blob) error {
+	return a.share(ctx, diffID, from.size, func(ctx context.Context, progress *meter) (*storedLayer, error) {
+		return a.store.unpackShared(ctx, diffID, from, progress)
+	})
+}
+
+// share has a layer made once for all the images that want it.
+func (a *assembly) share(ctx context.Context, diffID string, size int64, add func(context.Context, *meter) (*storedLayer, error)) error {
 	s := a.store
 	for ctx.Err() == nil {
 		flight, ours := s.layerFetch.join(diffID, func(ctx context.Context, progress *meter) (*storedLayer, error) {
 			if l := s.pin(layerID(diffID)); l != nil {
 				return l, nil
 			}
-			return s.unpackShared(ctx, diffID, from, progress)
+			return add(ctx, progress)
 		})
 		a.progress.parts.Store(&flight.progress, nil)
 		l, err := flight.wait(ctx)
 		a.progress.parts.Delete(&flight.progress)
 		if err == nil {
 			a.keep(s.pin(l.ID))
-			a.progress.done.Add(from.size)
+			a.progress.done.Add(size)
 		}
 		if flight.leave() {
 			<-flight.done // so that a failed image has left nothing when it returns

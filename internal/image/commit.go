@@ -20,12 +20,12 @@ func (s *Store) commit(rec *record) (*Lease, error) {
 		return nil, err
 	}
 	defer admitted()
-	if rec.returns == nil {
+	if rec.returns == nil && rec.wanted == nil {
 		rec.AddedAt = time.Now().UTC()
 	}
 	var fresh []*storedLayer
 	s.mu.Lock()
-	if old := s.images[rec.Name]; old != nil && old.ID == rec.ID {
+	if old := s.images[rec.Name]; old != nil && old.ID == rec.ID && rec.wanted == nil {
 		rec.AddedAt = old.AddedAt
 	}
 	for _, l := range rec.stack {
@@ -48,6 +48,11 @@ func (s *Store) commit(rec *record) (*Lease, error) {
 	defer s.disk.Unlock()
 	if err := s.checkStillAway(rec); err != nil {
 		return nil, err
+	}
+	if rec.wanted != nil {
+		if err := rec.wanted(); err != nil {
+			return nil, err
+		}
 	}
 	for _, l := range fresh {
 		if err := os.Rename(filepath.Join(drafts, l.ID), s.dir.factsFile(l.ID)); err != nil {
@@ -86,6 +91,11 @@ func (s *Store) writeDrafts(dir string, rec *record, fresh []*storedLayer) error
 	if len(fresh) == 0 {
 		return syncPaths(filepath.Join(dir, draftRecord))
 	}
+	return s.syncAll(dir, fresh)
+}
+
+// syncAll drafts the facts of fresh layers in dir, and syncs them with the layers.
+func (s *Store) syncAll(dir string, fresh []*storedLayer) error {
 	for _, l := range fresh {
 		if err := writeJSON(filepath.Join(dir, l.ID), s.factsOf(l)); err != nil {
 			return err

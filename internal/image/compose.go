@@ -117,7 +117,7 @@ func (s *Store) makeComposition(ctx context.Context, key string, images []*Lease
 		}
 	}
 	// Sandboxes and snapshots find them again by ID, also after a power cut.
-	if err := s.makeDurable(m.patches); err != nil {
+	if err := s.makeDurable(m.patches, s.syncEach); err != nil {
 		return nil, err
 	}
 	for _, l := range m.stack {
@@ -199,7 +199,7 @@ func dirsOf(stack []*storedLayer) (dirs []string) {
 }
 
 // makeDurable is commit for pinned layers that belong to no image.
-func (s *Store) makeDurable(layers []*storedLayer) error {
+func (s *Store) makeDurable(layers []*storedLayer, writeFacts func(dir string, fresh []*storedLayer) error) error {
 	s.mu.Lock()
 	fresh := slices.DeleteFunc(slices.Clone(layers), func(l *storedLayer) bool { return l.durable })
 	s.mu.Unlock()
@@ -211,16 +211,7 @@ func (s *Store) makeDurable(layers []*storedLayer) error {
 		return err
 	}
 	defer s.delete(drafts)
-	// Patches are small, and a create waits: one sync of the filesystem would also write out what all sandboxes have written.
-	paths := []string{s.dir.layers()}
-	for _, l := range fresh {
-		draft := filepath.Join(drafts, l.ID)
-		paths = append(paths, draft)
-		if err := errors.Join(writeJSON(draft, l.facts), syncTree(l.Dir)); err != nil {
-			return err
-		}
-	}
-	if err := syncPaths(paths...); err != nil {
+	if err := writeFacts(drafts, fresh); err != nil {
 		return err
 	}
 	s.disk.Lock()
@@ -314,4 +305,18 @@ func (s *Store) dropComposition(key string) {
 			s.noteIfUnused(patch)
 		}
 	}
+}
+
+// syncEach is syncAll for patches. They are small, and a create waits: one sync of the filesystem would
+// also write out what all sandboxes have written.
+func (s *Store) syncEach(drafts string, fresh []*storedLayer) error {
+	paths := []string{s.dir.layers()}
+	for _, l := range fresh {
+		draft := filepath.Join(drafts, l.ID)
+		paths = append(paths, draft)
+		if err := errors.Join(writeJSON(draft, l.facts), syncTree(l.Dir)); err != nil {
+			return err
+		}
+	}
+	return syncPaths(paths...)
 }

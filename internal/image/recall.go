@@ -116,7 +116,7 @@ func (a *assembly) fromTier(ctx context.Context, away *awayImage) (*record, erro
 	return &rec, nil
 }
 
-func (a *assembly) recallLayer(ctx context.Context, id string) (_ *storedLayer, err error) {
+func (a *assembly) recallLayer(ctx context.Context, id string) (*storedLayer, error) {
 	s := a.store
 	if l := a.keep(s.pin(id)); l != nil {
 		return l, s.arm(l)
@@ -125,20 +125,25 @@ func (a *assembly) recallLayer(ctx context.Context, id string) (_ *storedLayer, 
 	if err := s.tier.shelf.Note(id, &note); err != nil {
 		return nil, err
 	}
+	if len(note.Sources) > 0 {
+		return a.regainLazy(ctx, id, note)
+	}
+	return a.ensure(id, func(dir string, reserve layer.Reserve) (layer.Facts, error) {
+		note.Bytes -= bookkeepingBytes // which is added again
+		return note.Facts, s.tier.shelf.Get(ctx, id, dir, func() error { return reserve(note.Bytes) })
+	})
+}
+
+// regainLazy makes a lazy layer again from one of its sources.
+func (a *assembly) regainLazy(ctx context.Context, id string, note copyNote) (_ *storedLayer, err error) {
 	for _, source := range note.Sources {
 		if err = a.addLazy(ctx, seekableBlob{source, note.IndexDigest}); err == nil {
-			return a.keep(s.pin(id)), nil
+			return a.keep(a.store.pin(id)), nil
 		}
 	}
 	switch api.CodeOf(err) {
 	case api.CodeImageNotFound, api.CodeRegistryDenied, api.CodeInvalidImage: // no fault of the caller: it was there when the image left
 		err = api.Errorf(api.CodeRegistryUnavailable, "%w", err)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("its lazy base: %w", err)
-	}
-	return a.ensure(id, func(dir string, reserve layer.Reserve) (layer.Facts, error) {
-		note.Bytes -= bookkeepingBytes // which is added again
-		return note.Facts, s.tier.shelf.Get(ctx, id, dir, func() error { return reserve(note.Bytes) })
-	})
+	return nil, fmt.Errorf("its lazy base: %w", err)
 }

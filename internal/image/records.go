@@ -40,6 +40,8 @@ type record struct {
 
 	origins []trust.Origin // for its dossier; nil if its source says all
 	returns *awayImage     // what it takes the place of, if it comes back from the tier repository
+	// wanted is set on a copy from another store. It is asked under Store.disk, just before the name moves.
+	wanted func() error
 
 	// Guarded by Store.mu.
 	lastUse, savedUse time.Time

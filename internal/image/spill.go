@@ -108,14 +108,14 @@ func (s *Store) copyLayerOut(id string) error {
 		return errors.New("it was removed meanwhile")
 	}
 	l := lease.pinned[0]
-	note, dir := copyNote{Facts: s.factsOf(l)}, l.Dir
+	note, dir := s.noteOf(l), l.Dir
 	if l.lazy != nil {
 		empty, err := os.MkdirTemp(s.dir.tmp(), "empty-")
 		if err != nil {
 			return err
 		}
 		defer s.delete(empty)
-		note.Sources, dir = l.lazy.Sources(), empty
+		dir = empty
 	}
 	return s.tier.shelf.Put(s.ctx, id, delta.PackSource{Dir: dir, ReadHoles: true}, note)
 }
@@ -152,7 +152,7 @@ func (s *Store) sendAway(rec *record, lastUse time.Time) {
 
 // setAway needs s.mu.
 func (s *Store) setAway(rec record, bytes int64) {
-	rec.stack, rec.layers, rec.returns = nil, nil, nil
+	rec.stack, rec.layers, rec.returns, rec.wanted = nil, nil, nil, nil
 	s.tier.away[rec.Name] = &awayImage{rec, bytes}
 }
 

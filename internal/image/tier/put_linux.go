@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"io"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/v1/types"
@@ -91,17 +92,22 @@ func (s *Shelf) upload(ctx context.Context, repo *registry.Repository, tree delt
 	u := &uploader{repo: repo, key: s.opts.Key}
 	u.sends, u.ctx = errgroup.WithContext(ctx)
 	u.sends.SetLimit(piecesInFlight)
-	packer, err := zstd.NewWriter(u, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
-	if err != nil {
-		return nil, err
-	}
-	if err = delta.Pack(u.ctx, packer, tree); err == nil {
-		err = packer.Close()
-	}
+	err := compress(u.ctx, u, tree)
 	if err == nil && len(u.piece) > 0 {
 		u.send()
 	}
 	return u.sent, cmp.Or(u.sends.Wait(), err)
+}
+
+func compress(ctx context.Context, w io.Writer, tree delta.PackSource) error {
+	packer, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
+	if err != nil {
+		return err
+	}
+	if err := delta.Pack(ctx, packer, tree); err != nil {
+		return err
+	}
+	return packer.Close()
 }
 
 // uploader cuts a stream into pieces in memory, so that making room on the disk takes none.
