@@ -123,7 +123,7 @@ func (c *portConn) CloseWrite() error {
 
 // SetLinger is that of a TCP connection: after zero, Close is a reset.
 func (c *portConn) SetLinger(seconds int) error {
-	tcp, ok := c.Conn.(*net.TCPConn)
+	tcp, ok := c.Conn.(interface{ SetLinger(int) error })
 	if !ok {
 		return errors.ErrUnsupported
 	}

@@ -25,3 +25,13 @@ func (a *app) serveCommand() *cobra.Command {
 		RunE:               func(*cobra.Command, []string) error { return errNeedsLinux },
 	}
 }
+
+func (a *app) gatewayCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:                "gateway",
+		Short:              "Serve the API of a cluster of nodes (Linux only)",
+		Example:            "  sandlot gateway --nodes http://a:7070,http://b:7070",
+		DisableFlagParsing: true,
+		RunE:               func(*cobra.Command, []string) error { return errNeedsLinux },
+	}
+}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/cli/local"
+	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/node"
 	"github.com/sandlot-rl/sandlot/internal/security/access"
 )
@@ -81,7 +82,7 @@ func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door) (err e
 	if err != nil {
 		return err
 	}
-	listener, url, err := entrance.listen(cfg.Logger)
+	listener, err := entrance.listen(cfg.Logger)
 	if err != nil {
 		return err
 	}
@@ -99,8 +100,12 @@ func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door) (err e
 		return err
 	}
 	opts.Logger = cfg.Logger
-	host.Serve(listener, entrance.frontEnds(host.Service(), opts, cmp.Or(cfg.GuestPath, node.DefaultGuestPath())))
+	identity := link.NewIdentity(key)
+	public, linked := identity.Split(listener)
+	host.Serve(linked, host.Service().Join(identity, opts.Sources))
+	host.Serve(entrance.secure(public), entrance.frontEnds(host.Service(), opts, cmp.Or(cfg.GuestPath, node.DefaultGuestPath())))
 
+	url := entrance.url(listener)
 	started := map[string]string{"url": url, "data": cfg.DataDir}
 	rows := [][]string{{"listening on " + url}}
 	if keyFile != "" {

@@ -25,6 +25,7 @@ type door struct {
 	sources           []string
 	requireSignatures bool
 	e2b               e2b.Settings
+	cert              *certificate // nil without TLS
 }
 
 func (d *door) addFlags(flags *pflag.FlagSet) {
@@ -61,26 +62,38 @@ func (d *door) options() (opts rest.Options, err error) {
 	return opts, nil
 }
 
-func (d *door) listen(log *slog.Logger) (_ net.Listener, url string, err error) {
+func (d *door) listen(log *slog.Logger) (net.Listener, error) {
 	if d.address == "" {
 		// An unset shell variable must not open the node on every interface.
-		return nil, "", api.Errorf(api.CodeInvalidRequest, "--listen is empty")
+		return nil, api.Errorf(api.CodeInvalidRequest, "--listen is empty")
 	}
-	cert := &certificate{door: d, log: log}
 	if d.certFile != "" || d.keyFile != "" {
-		if _, err := cert.get(nil); err != nil {
-			return nil, "", api.Errorf(api.CodeInvalidRequest, "--tls-cert and --tls-key must name a certificate and its key: %w", err)
+		d.cert = &certificate{door: d, log: log}
+		if _, err := d.cert.get(nil); err != nil {
+			return nil, api.Errorf(api.CodeInvalidRequest, "--tls-cert and --tls-key must name a certificate and its key: %w", err)
 		}
 	}
 	listener, err := net.Listen("tcp", d.address)
 	if err != nil {
-		return nil, "", api.Errorf(api.CodeInvalidRequest, "%w; choose another address with --listen", err)
+		return nil, api.Errorf(api.CodeInvalidRequest, "%w; choose another address with --listen", err)
 	}
-	if d.certFile == "" {
-		return listener, "http://" + listener.Addr().String(), nil
+	return listener, nil
+}
+
+// secure adds the door's TLS, if it has any.
+func (d *door) secure(l net.Listener) net.Listener {
+	if d.cert == nil {
+		return l
 	}
 	// HTTP/1.1 alone, which the connections to ports need.
-	return tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: cert.get}), "https://" + listener.Addr().String(), nil
+	return tls.NewListener(l, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: d.cert.get})
+}
+
+func (d *door) url(l net.Listener) string {
+	if d.cert == nil {
+		return "http://" + l.Addr().String()
+	}
+	return "https://" + l.Addr().String()
 }
 
 // certificate follows its files, and keeps the last good pair while they are being replaced.

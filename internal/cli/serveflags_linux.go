@@ -2,6 +2,7 @@ package cli
 
 import (
 	"log/slog"
+	"maps"
 	"math"
 	"os"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/node"
 )
 
@@ -18,8 +20,9 @@ type serveOptions struct {
 	snapshotBudgetMB                               uint32
 	queueWait, createDeadline, trajectoryRetention seconds
 	peers                                          []string
-	logFormat                                      string
-	logLevel                                       slog.Level
+	labels []string
+	zone, rack, pool string
+	logs logOptions
 }
 
 func (o *serveOptions) addFlags(flags *pflag.FlagSet, cfg *node.Config) {
@@ -38,8 +41,11 @@ func (o *serveOptions) addFlags(flags *pflag.FlagSet, cfg *node.Config) {
 	flags.Var(&o.createDeadline, "create-deadline", "fail a create that takes longer, unless it sets its own deadline")
 	flags.Var(&o.trajectoryRetention, "trajectory-retention", "keep a trajectory this long after its sandbox (default 24h)")
 	flags.Uint32Var(&o.trajectoryBudgetMB, "trajectory-budget-mb", 0, "drop the oldest trajectories above this many `MiB` (default 8192)")
-	flags.StringVar(&o.logFormat, "log-format", "", "`FORMAT` of the log on stderr: text or json (default text, or json with --json)")
-	flags.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "least `LEVEL` to log: debug, info, warn or error")
+	flags.StringSliceVar(&o.labels, "node-label", nil, "a `KEY=VALUE` that creates in a cluster may ask for (repeatable)")
+	flags.StringVar(&o.zone, "zone", "", "the node's label zone: its `NAME`")
+	flags.StringVar(&o.rack, "rack", "", "the node's label rack: its `NAME`")
+	flags.StringVar(&o.pool, "node-pool", "", "the node's label pool: the `NAME` of the nodes that it scales with")
+	o.logs.addFlags(flags)
 }
 
 func (o *serveOptions) apply(cmd *cobra.Command, cfg *node.Config, jsonByDefault bool) (err error) {
@@ -52,8 +58,6 @@ func (o *serveOptions) apply(cmd *cobra.Command, cfg *node.Config, jsonByDefault
 		return usageError(cmd, "--headroom must be at least 0 and under 1, such as 0.2")
 	case math.IsNaN(cfg.Overcommit) || math.IsInf(cfg.Overcommit, 0) || cfg.Overcommit < 0:
 		return usageError(cmd, "--overcommit must be a factor such as 4, or 0")
-	case o.logFormat != "" && o.logFormat != "text" && o.logFormat != "json":
-		return usageError(cmd, "--log-format must be text or json, not %q", o.logFormat)
 	}
 	cfg.ImageBudgetBytes = int64(o.imageBudgetMB) << 20
 	cfg.SnapshotBudgetBytes = int64(o.snapshotBudgetMB) << 20
@@ -61,7 +65,36 @@ func (o *serveOptions) apply(cmd *cobra.Command, cfg *node.Config, jsonByDefault
 	cfg.TrajectoryBudgetBytes = int64(o.trajectoryBudgetMB) << 20
 	cfg.QueueWait, cfg.CreateDeadline = o.queueWait.duration(), o.createDeadline.duration()
 	cfg.TrajectoryRetention = o.trajectoryRetention.duration()
-	cfg.Logger = newLogger(o.logLevel, o.logFormat == "json" || o.logFormat == "" && jsonByDefault)
+	if cfg.Logger, err = o.logs.logger(cmd, jsonByDefault); err != nil {
+		return err
+	}
+	cfg.Labels = map[string]string{link.ZoneLabel: o.zone, link.RackLabel: o.rack, link.PoolLabel: o.pool}
+	maps.DeleteFunc(cfg.Labels, func(_, value string) bool { return value == "" })
+	for _, label := range o.labels {
+		key, value, found := strings.Cut(label, "=")
+		if !found || key == "" {
+			return usageError(cmd, "--node-label takes KEY=VALUE, not %q", label)
+		}
+		cfg.Labels[key] = value
+	}
 	cfg.Peers, err = peersAt(o.peers)
 	return err
+}
+
+// logOptions are a server's flags for its log.
+type logOptions struct {
+	format string
+	level  slog.Level
+}
+
+func (o *logOptions) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&o.format, "log-format", "", "`FORMAT` of the log on stderr: text or json (default text, or json with --json)")
+	flags.TextVar(&o.level, "log-level", slog.LevelInfo, "least `LEVEL` to log: debug, info, warn or error")
+}
+
+func (o *logOptions) logger(cmd *cobra.Command, jsonByDefault bool) (*slog.Logger, error) {
+	if o.format != "" && o.format != "text" && o.format != "json" {
+		return nil, usageError(cmd, "--log-format must be text or json, not %q", o.format)
+	}
+	return newLogger(o.level, o.format == "json" || o.format == "" && jsonByDefault), nil
 }

@@ -49,14 +49,17 @@ func sandboxesWithinFileLimit() int {
 	return int(min(limit.Cur/10*9/descriptorsEach, math.MaxInt32))
 }
 
-func (n *Node) openQueues() {
-	maxSandboxes := sandboxesWithinFileLimit() - n.cfg.PoolSize
+func (n *Node) maxSandboxes() int {
 	if n.cfg.MaxSandboxes > 0 {
-		maxSandboxes = n.cfg.MaxSandboxes
+		return n.cfg.MaxSandboxes
 	}
+	return max(sandboxesWithinFileLimit()-n.cfg.PoolSize, 1)
+}
+
+func (n *Node) openQueues() {
 	n.creates = admission.New(admission.Config{
 		Noun: "sandboxes", MemoryBytes: n.capacity.admitted, BestEffortBytes: n.capacity.spare, Overcommit: n.cfg.Overcommit,
-		MaxLive: max(maxSandboxes, 1), MaxStarting: 4 * native.HostCPUs(), MaxWait: n.cfg.QueueWait, MaxQueue: maxQueue,
+		MaxLive: n.maxSandboxes(), MaxStarting: 4 * native.HostCPUs(), MaxWait: n.cfg.QueueWait, MaxQueue: maxQueue,
 		Load: func() admission.Load { return admission.Load{MemoryBytes: n.memoryUsed()} },
 	})
 	n.commands = admission.New(admission.Config{Noun: "commands", MaxLive: n.cfg.MaxCommands, MaxWait: n.cfg.QueueWait, MaxQueue: maxQueue})

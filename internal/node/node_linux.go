@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/image"
 	"github.com/sandlot-rl/sandlot/internal/image/build"
 	"github.com/sandlot-rl/sandlot/internal/image/fetch"
@@ -73,6 +74,8 @@ type Config struct {
 	// TierRepository, if given, takes the imports and the snapshots that exceed their budgets.
 	TierRepository      string
 	SnapshotBudgetBytes int64
+	// Labels are what creates in a cluster may ask for.
+	Labels map[string]string
 	// Waivers name the protections to go without.
 	Waivers []string
 	Logger  *slog.Logger
@@ -118,6 +121,7 @@ type Node struct {
 	key       *seal.Key // nil unless it encrypts
 
 	prefetcher *prefetch.Fetcher
+	link atomic.Pointer[link.Server] // nil until Join
 
 	volumeRoots native.VolumeRoots
 	shells      *lru.Cache[string, native.Shell] // by image ID

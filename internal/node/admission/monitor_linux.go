@@ -30,6 +30,7 @@ type Monitor struct {
 	sampledAt          time.Time
 	ticks              cpuTicks
 	stall              time.Duration
+	busyShare float64
 	saturated, stalled history
 }
 
@@ -98,6 +99,13 @@ func (m *Monitor) MemoryStalled(since time.Time) bool {
 	return m.stalled.share(since) > stalledShare
 }
 
+// BusyShare returns how much of the CPUs' time is in use, from 0 to 1.
+func (m *Monitor) BusyShare() float64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.busyShare
+}
+
 // samplePressure brings the histories up to now. The caller holds m.mu.
 func (m *Monitor) samplePressure() {
 	now := time.Now()
@@ -110,6 +118,10 @@ func (m *Monitor) samplePressure() {
 	busy, idle := ticks.busy-m.ticks.busy, ticks.idle-m.ticks.idle
 	if m.ticks != (cpuTicks{}) && busy > 0 && float64(busy) > saturatedBusyShare*float64(busy+idle) {
 		saturated = elapsed
+	}
+	if m.ticks != (cpuTicks{}) && busy+idle > 0 {
+		const weight = 0.2 // so that it follows about the last half second
+		m.busyShare += weight * (float64(busy)/float64(busy+idle) - m.busyShare)
 	}
 	if !m.sampledAt.IsZero() {
 		stalled = min(max(stall-m.stall, 0), elapsed)

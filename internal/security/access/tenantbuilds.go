@@ -20,3 +20,8 @@ func (t *tenant) BuildImage(ctx context.Context, req api.BuildRequest, contextTa
 func (t *tenant) PruneBuildCache(ctx context.Context) (*api.Pruned, error) {
 	return t.all.PruneBuildCache(t.building(ctx))
 }
+
+// BuildScope is for a node that builds on a gateway's word, and knows the project only by its ID.
+func (d *Directory) BuildScope(all service.Service, projectID string) service.BuildScope {
+	return service.BuildScopeOf((&tenant{all: all, id: projectID, claims: d.claimsOf(projectID)}).building(context.Background()))
+}

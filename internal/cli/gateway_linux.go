@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/cli/local"
+	"github.com/sandlot-rl/sandlot/internal/control/gateway"
+	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/security/access"
+)
+
+// gatewayOptions are the flags of gateway.
+type gatewayOptions struct {
+	entrance                        door
+	logs                            logOptions
+	nodes                           []string
+	downAfter, lostAfter, queueWait seconds
+}
+
+func (a *app) gatewayCommand() *cobra.Command {
+	o := gatewayOptions{
+		downAfter: seconds(gateway.DefaultDownAfter.Seconds()), lostAfter: seconds(gateway.DefaultLostAfter.Seconds()),
+		queueWait: seconds(gateway.DefaultQueueWait.Seconds()),
+	}
+	cmd := &cobra.Command{
+		Use:   "gateway [flags]",
+		Short: "Serve the API of a cluster of nodes",
+		Long: `Serve the API of a cluster of nodes.
+
+The gateway and its nodes need the same SANDLOT_API_KEY. It stores nothing and
+needs no root, and any number may serve the same nodes.`,
+		Example: "  sandlot gateway --listen 0.0.0.0:7070 --nodes http://a:7070,http://b:7070",
+		Args:    takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if len(o.nodes) == 0 {
+				return usageError(cmd, "say where the nodes are, with --nodes")
+			}
+			log, err := o.logs.logger(cmd, a.json)
+			if err != nil {
+				return err
+			}
+			return a.serveGateway(cmd.Context(), &o, log)
+		},
+	}
+	flags := cmd.Flags()
+	o.entrance.addFlags(flags)
+	o.logs.addFlags(flags)
+	flags.StringSliceVar(&o.nodes, "nodes", nil, "front the nodes at these `URLS`")
+	flags.Var(&o.downAfter, "down-after", "stop using a node that has been silent this long")
+	flags.Var(&o.lostAfter, "lost-after", "report its sandboxes as lost after this long")
+	flags.Var(&o.queueWait, "queue-wait", "refuse a create that has queued this long")
+	return cmd
+}
+
+func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Logger) error {
+	key := strings.TrimSpace(os.Getenv("SANDLOT_API_KEY"))
+	if key == "" {
+		return api.Errorf(api.CodeInvalidRequest, "set SANDLOT_API_KEY to the key that the nodes have")
+	}
+	opts, err := o.entrance.options()
+	if err != nil {
+		return err
+	}
+	listener, err := o.entrance.listen(log)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	g := gateway.New(gateway.Config{
+		Identity: link.NewIdentity(key), Logger: log,
+		DownAfter: o.downAfter.duration(), LostAfter: o.lostAfter.duration(), QueueWait: o.queueWait.duration(),
+	})
+	defer g.Close()
+	if err := g.SetNodes(o.nodes); err != nil {
+		return err
+	}
+	g.Campaign()
+	opts.Access, opts.Logger = access.New(key), log
+
+	servers := local.NewServers(ctx, log)
+	defer servers.Stop(stopGrace, "the gateway is stopping")
+	servers.Serve(o.entrance.secure(listener), o.entrance.frontEnds(g, opts, node.DefaultGuestPath()))
+	url := o.entrance.url(listener)
+	if err := a.report(map[string]string{"url": url}, []string{"listening on " + url}); err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		return err
+	}
+	<-ctx.Done()
+	log.Info("stopping; sandboxes keep running")
+	return nil
+}

@@ -1,0 +1,85 @@
+// Package gateway is a Service over many nodes. All that it holds is a cache, so any number of replicas may serve one cluster.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/service"
+)
+
+// Config configures a Gateway. A zero duration takes its default.
+type Config struct {
+	Identity *link.Identity
+	Logger   *slog.Logger
+	// PollInterval is the pause between two looks at a node.
+	PollInterval time.Duration
+	// DownAfter is how long a node may be silent before its calls are cut, and LostAfter before its sandboxes count as lost.
+	DownAfter, LostAfter time.Duration
+	// QueueWait is how long a create may wait for room.
+	QueueWait time.Duration
+}
+
+// The usual settings.
+const (
+	DefaultPollInterval = 250 * time.Millisecond
+	DefaultDownAfter    = 2 * time.Second
+	DefaultLostAfter    = 30 * time.Second
+	DefaultQueueWait    = 20 * time.Second
+)
+
+// Gateway implements service.Service.
+type Gateway struct {
+	cfg  Config
+	log  *slog.Logger
+	name string // of this replica
+
+	closing context.Context
+	close   context.CancelFunc
+	busy    sync.WaitGroup // what Close waits for
+
+	membership  membership
+	view        atomic.Pointer[view]
+	claimedAt   atomic.Int64 // when it last made a lasting claim, in Unix seconds
+	controllers []func(context.Context)
+}
+
+var _ service.Service = (*Gateway)(nil)
+
+// New returns a gateway that has no nodes until SetNodes.
+func New(cfg Config) *Gateway {
+	cfg.PollInterval, cfg.QueueWait = cmp.Or(cfg.PollInterval, DefaultPollInterval), cmp.Or(cfg.QueueWait, DefaultQueueWait)
+	cfg.DownAfter, cfg.LostAfter = cmp.Or(cfg.DownAfter, DefaultDownAfter), cmp.Or(cfg.LostAfter, DefaultLostAfter)
+	g := &Gateway{cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), name: rand.Text()[:8]}
+	g.closing, g.close = context.WithCancel(context.Background())
+	g.membership.watches, g.membership.members = map[string]*watch{}, map[string]*member{}
+	g.view.Store(&view{changed: make(chan struct{})})
+	return g
+}
+
+// Close breaks the calls under way. Sandboxes live on.
+func (g *Gateway) Close() {
+	g.membership.mu.Lock()
+	g.close()
+	g.membership.mu.Unlock()
+	for _, m := range g.view.Load().byID {
+		m.Cut()
+	}
+	g.busy.Wait()
+}
+
+// pause reports whether the time has passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,89 @@
+package link
+
+import (
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"strings"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/frontend/rest"
+	"github.com/sandlot-rl/sandlot/internal/security/access"
+	"github.com/sandlot-rl/sandlot/internal/service"
+)
+
+// Server is a node's end of the link. Serve it only on the listener that Split has for it.
+type Server struct {
+	// Identity is for the node's own calls to others.
+	Identity *Identity
+	// Roster has the cluster's nodes, as its gateways tell of them.
+	Roster Roster
+
+	nodeID   string
+	svc      service.Service
+	sources  []netip.Prefix
+	access   *access.Directory
+	public   http.Handler
+	internal map[string]http.HandlerFunc
+	claims   *claimTable
+}
+
+// NewServer serves svc and the table of claims. Sources, if any, are the only addresses that are answered.
+func NewServer(id *Identity, nodeID string, svc service.Service, sources []netip.Prefix, log *slog.Logger) *Server {
+	s := &Server{
+		Identity: id, nodeID: nodeID, svc: svc, sources: sources, access: access.New(bearer),
+		internal: map[string]http.HandlerFunc{}, claims: newClaimTable(),
+	}
+	s.public = rest.New(svc, rest.Options{Access: s.access, Logger: log})
+	ClaimsRoute.Handle(s, s.claims.settle)
+	return s
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	r, err := s.admit(r)
+	name, isInternal := strings.CutPrefix(r.URL.Path, routePrefix)
+	switch {
+	case err != nil:
+		writeError(w, err)
+	case !isInternal:
+		s.public.ServeHTTP(w, r)
+	case s.internal[name] == nil:
+		writeError(w, api.Errorf(api.CodeHostUnsupported, "node %s has no internal route %.64q: it runs another release", s.nodeID, name))
+	default:
+		s.internal[name](w, r)
+	}
+}
+
+// admit gives a request its caller's context.
+func (s *Server) admit(r *http.Request) (*http.Request, error) {
+	if err := access.CheckSource(s.sources, r.RemoteAddr); err != nil {
+		return r, err
+	}
+	if meant := r.Header.Get(nodeHeader); meant != "" && meant != s.nodeID {
+		return r, api.Errorf(api.CodeUnavailable, "node %s has the address of node %.64s now", s.nodeID, meant)
+	}
+	text := r.Header.Get(callerHeader)
+	if text == "" {
+		return r, nil
+	}
+	var caller Caller
+	if err := json.Unmarshal([]byte(text), &caller); err != nil {
+		return r, api.Errorf(api.CodeInvalidRequest, "the header %s: %w", callerHeader, err)
+	}
+	ctx := WithCaller(r.Context(), caller)
+	if caller.Anonymous {
+		ctx = service.WithAnonymousPulls(ctx)
+	}
+	if caller.Project != "" {
+		ctx = service.WithBuildScope(ctx, s.access.BuildScope(s.svc, caller.Project))
+	}
+	return r.WithContext(ctx), nil
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	problem := service.AsError(err)
+	w.Header().Set("Connection", "close") // rather than wait for the rest of an upload
+	w.WriteHeader(problem.Status)
+	_ = json.NewEncoder(w).Encode(problem) // if the caller has gone there is no one to tell
+}

@@ -1,0 +1,58 @@
+package node
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/runtime/native"
+)
+
+// Join returns the node's end of the link, with its internal routes. Call it once. Sources, if any, are the only addresses answered.
+func (n *Node) Join(id *link.Identity, sources []netip.Prefix) *link.Server {
+	s := link.NewServer(id, n.data.nodeID, n, sources, n.log)
+	n.link.Store(s)
+	s.HandleStatus(n.status)
+	return s
+}
+
+func (n *Node) status(ctx context.Context) (*link.Status, error) {
+	if n.closing.Err() != nil {
+		return nil, errClosed
+	}
+	info, err := n.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	status := &link.Status{
+		NodeInfo: *info, Labels: n.cfg.Labels,
+		MemoryBytes: n.capacity.admitted, MemoryUsedBytes: n.memoryUsed(), Overcommit: n.cfg.Overcommit,
+		CPUsUsed: n.monitor.BusyShare() * float64(native.HostCPUs()), MaxSandboxes: n.maxSandboxes(),
+		Images: map[string]string{}, Projects: map[string]api.Quota{}, Jobs: n.countByJob(),
+	}
+	for _, image := range n.images.List() {
+		if image.Tier == api.TierDisk {
+			status.Images[image.Name] = image.ID
+		}
+	}
+	for _, s := range n.all() {
+		view := &s.record.Load().Sandbox
+		if !s.visible() {
+			continue
+		}
+		if view.State == api.StateRunning || view.State == api.StatePaused {
+			status.MemoryRequestedBytes += view.MemoryMB << 20
+			status.CPUsRequested += view.CPUs
+		}
+		if project := view.Labels[api.ProjectLabel]; project != "" {
+			status.Projects[project] = link.Sum(status.Projects[project], sizeOf(view.CPUs, view.MemoryMB, view.DiskMB))
+		}
+	}
+	for _, r := range n.snapshots.Records() {
+		if project := r.Labels[api.ProjectLabel]; project != "" {
+			status.Projects[project] = link.Sum(status.Projects[project], api.Quota{Snapshots: 1})
+		}
+	}
+	return status, nil
+}
