@@ -20,9 +20,9 @@ type serveOptions struct {
 	snapshotBudgetMB                               uint32
 	queueWait, createDeadline, trajectoryRetention seconds
 	peers                                          []string
-	labels []string
-	zone, rack, pool string
-	logs logOptions
+	labels                                         []string
+	zone, rack, pool                               string
+	logs                                           logOptions
 }
 
 func (o *serveOptions) addFlags(flags *pflag.FlagSet, cfg *node.Config) {

@@ -121,7 +121,7 @@ type Node struct {
 	key       *seal.Key // nil unless it encrypts
 
 	prefetcher *prefetch.Fetcher
-	link atomic.Pointer[link.Server] // nil until Join
+	link       atomic.Pointer[link.Server] // nil until Join
 
 	volumeRoots native.VolumeRoots
 	shells      *lru.Cache[string, native.Shell] // by image ID

@@ -91,5 +91,5 @@ func (g *Gateway) RunOnce(ctx context.Context, req api.RunRequest) (*api.RunResu
 }
 
 func (g *Gateway) RunBatch(ctx context.Context, req api.RunBatchRequest) (*api.RunBatchResult, error) {
-	return onStore(ctx, g,  func(m *member) (*api.RunBatchResult, error) { return m.RunBatch(ctx, req) })
+	return onStore(ctx, g, func(m *member) (*api.RunBatchResult, error) { return m.RunBatch(ctx, req) })
 }

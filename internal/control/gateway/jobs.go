@@ -7,31 +7,31 @@ import (
 )
 
 func (g *Gateway) OpenJob(ctx context.Context, req api.JobRequest) (*api.Job, error) {
-	return onStore(ctx, g,  func(m *member) (*api.Job, error) { return m.OpenJob(ctx, req) })
+	return onStore(ctx, g, func(m *member) (*api.Job, error) { return m.OpenJob(ctx, req) })
 }
 
 func (g *Gateway) RenewJob(ctx context.Context, name string) (*api.Job, error) {
-	return onStore(ctx, g,  func(m *member) (*api.Job, error) { return m.RenewJob(ctx, name) })
+	return onStore(ctx, g, func(m *member) (*api.Job, error) { return m.RenewJob(ctx, name) })
 }
 
 func (g *Gateway) GetJob(ctx context.Context, name string) (*api.Job, error) {
-	return onStore(ctx, g,  func(m *member) (*api.Job, error) { return m.GetJob(ctx, name) })
+	return onStore(ctx, g, func(m *member) (*api.Job, error) { return m.GetJob(ctx, name) })
 }
 
 func (g *Gateway) ListJobs(ctx context.Context) (*api.JobList, error) {
-	return onStore(ctx, g,  func(m *member) (*api.JobList, error) { return m.ListJobs(ctx) })
+	return onStore(ctx, g, func(m *member) (*api.JobList, error) { return m.ListJobs(ctx) })
 }
 
 func (g *Gateway) ListPending(ctx context.Context, name string) (*api.PendingList, error) {
-	return onStore(ctx, g,  func(m *member) (*api.PendingList, error) { return m.ListPending(ctx, name) })
+	return onStore(ctx, g, func(m *member) (*api.PendingList, error) { return m.ListPending(ctx, name) })
 }
 
 func (g *Gateway) PauseJob(ctx context.Context, name string, req api.PauseRequest) (*api.JobChange, error) {
-	return onStore(ctx, g,  func(m *member) (*api.JobChange, error) { return m.PauseJob(ctx, name, req) })
+	return onStore(ctx, g, func(m *member) (*api.JobChange, error) { return m.PauseJob(ctx, name, req) })
 }
 
 func (g *Gateway) ResumeJob(ctx context.Context, name string) (*api.JobChange, error) {
-	return onStore(ctx, g,  func(m *member) (*api.JobChange, error) { return m.ResumeJob(ctx, name) })
+	return onStore(ctx, g, func(m *member) (*api.JobChange, error) { return m.ResumeJob(ctx, name) })
 }
 
 func (g *Gateway) DeleteJob(ctx context.Context, name string) (*api.Deletion, error) {

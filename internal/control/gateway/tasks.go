@@ -8,23 +8,23 @@ import (
 )
 
 func (g *Gateway) UploadTask(ctx context.Context, r io.Reader, opts api.TaskOptions) (*api.Task, error) {
-	return onStore(ctx, g,  func(m *member) (*api.Task, error) { return m.UploadTask(ctx, r, opts) })
+	return onStore(ctx, g, func(m *member) (*api.Task, error) { return m.UploadTask(ctx, r, opts) })
 }
 
 func (g *Gateway) GetTask(ctx context.Context, id string) (*api.Task, error) {
-	return onStore(ctx, g,  func(m *member) (*api.Task, error) { return m.GetTask(ctx, id) })
+	return onStore(ctx, g, func(m *member) (*api.Task, error) { return m.GetTask(ctx, id) })
 }
 
 func (g *Gateway) ListTasks(ctx context.Context) (*api.TaskList, error) {
-	return onStore(ctx, g,  func(m *member) (*api.TaskList, error) { return m.ListTasks(ctx) })
+	return onStore(ctx, g, func(m *member) (*api.TaskList, error) { return m.ListTasks(ctx) })
 }
 
 func (g *Gateway) DeleteTask(ctx context.Context, id string) error {
-	return errorOf(onStore(ctx, g,  noValue(func(m *member) error { return m.DeleteTask(ctx, id) })))
+	return errorOf(onStore(ctx, g, noValue(func(m *member) error { return m.DeleteTask(ctx, id) })))
 }
 
 func (g *Gateway) CheckTask(ctx context.Context, id string, req api.TaskCheckRequest) (*api.TaskCheck, error) {
-	return onStore(ctx, g,  func(m *member) (*api.TaskCheck, error) { return m.CheckTask(ctx, id, req) })
+	return onStore(ctx, g, func(m *member) (*api.TaskCheck, error) { return m.CheckTask(ctx, id, req) })
 }
 
 func (g *Gateway) Rollouts(ctx context.Context, id string, req api.RolloutRequest) (*api.Batch, error) {

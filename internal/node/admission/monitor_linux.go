@@ -30,7 +30,7 @@ type Monitor struct {
 	sampledAt          time.Time
 	ticks              cpuTicks
 	stall              time.Duration
-	busyShare float64
+	busyShare          float64
 	saturated, stalled history
 }
 
