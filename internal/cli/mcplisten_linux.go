@@ -6,5 +6,10 @@ import (
 )
 
 func (d mcpDoor) listen(log *slog.Logger) (_ net.Listener, url string, err error) {
-	return (&door{address: d.address, certFile: d.certFile, keyFile: d.keyFile}).listen(log)
+	entrance := &door{address: d.address, certFile: d.certFile, keyFile: d.keyFile}
+	listener, err := entrance.listen(log)
+	if err != nil {
+		return nil, "", err
+	}
+	return entrance.secure(listener), entrance.url(listener), nil
 }

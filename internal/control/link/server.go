@@ -23,7 +23,6 @@ type Server struct {
 	nodeID   string
 	svc      service.Service
 	sources  []netip.Prefix
-	access   *access.Directory
 	public   http.Handler
 	internal map[string]http.HandlerFunc
 	claims   *claimTable
@@ -32,10 +31,10 @@ type Server struct {
 // NewServer serves svc and the table of claims. Sources, if any, are the only addresses that are answered.
 func NewServer(id *Identity, nodeID string, svc service.Service, sources []netip.Prefix, log *slog.Logger) *Server {
 	s := &Server{
-		Identity: id, nodeID: nodeID, svc: svc, sources: sources, access: access.New(bearer),
+		Identity: id, nodeID: nodeID, svc: svc, sources: sources,
 		internal: map[string]http.HandlerFunc{}, claims: newClaimTable(),
 	}
-	s.public = rest.New(svc, rest.Options{Access: s.access, Logger: log})
+	s.public = rest.New(svc, rest.Options{Key: bearer, Logger: log})
 	ClaimsRoute.Handle(s, s.claims.settle)
 	return s
 }
@@ -76,7 +75,7 @@ func (s *Server) admit(r *http.Request) (*http.Request, error) {
 		ctx = service.WithAnonymousPulls(ctx)
 	}
 	if caller.Project != "" {
-		ctx = service.WithBuildScope(ctx, s.access.BuildScope(s.svc, caller.Project))
+		ctx = service.WithBuildScope(ctx, access.BuildScope(s.svc, caller.Project))
 	}
 	return r.WithContext(ctx), nil
 }

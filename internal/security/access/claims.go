@@ -14,7 +14,12 @@ type claims struct {
 
 func claimOf(image string) string { return hashOf(strings.TrimSuffix(image, ":latest")) }
 
-func (c claims) has(image string) (bool, error) { return c.store.HasClaim(c.projectID, claimOf(image)) }
+func (c claims) has(image string) (bool, error) {
+	if c.store == nil { // see BuildScope
+		return false, nil
+	}
+	return c.store.HasClaim(c.projectID, claimOf(image))
+}
 
 func (c claims) add(image string) error {
 	if err := c.store.AddClaim(c.projectID, claimOf(image)); err != nil {

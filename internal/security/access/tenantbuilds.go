@@ -22,6 +22,6 @@ func (t *tenant) PruneBuildCache(ctx context.Context) (*api.Pruned, error) {
 }
 
 // BuildScope is for a node that builds on a gateway's word, and knows the project only by its ID.
-func (d *Directory) BuildScope(all service.Service, projectID string) service.BuildScope {
-	return service.BuildScopeOf((&tenant{all: all, id: projectID, claims: d.claimsOf(projectID)}).building(context.Background()))
+func BuildScope(all service.Service, projectID string) service.BuildScope {
+	return service.BuildScopeOf((&tenant{all: all, id: projectID}).building(context.Background()))
 }
