@@ -3,6 +3,7 @@ import assert from 'node:assert/strict'
 import { readdirSync } from 'node:fs'
 import { test } from 'node:test'
 
+import { uncalled, watchMethods } from './coverage.mjs'
 import { hangLimit, tests } from './sdk.mjs'
 
 const only = new RegExp(process.env.SANDLOT_TEST_E2B_ONLY ?? '')
@@ -14,6 +15,9 @@ for (const file of readdirSync(import.meta.dirname).filter((name) => name.endsWi
 }
 assert.ok(chosen.length > 0, `no test matches ${only}`)
 
+await watchMethods()
 await test(process.env.SDK, { concurrency: 8 }, (t) =>
   Promise.all(chosen.map(({ name, body }) => t.test(name, { timeout: hangLimit }, body))),
 )
+
+if (!process.env.SANDLOT_TEST_E2B_ONLY) await test('every public method was called', () => assert.deepEqual([...uncalled], []))

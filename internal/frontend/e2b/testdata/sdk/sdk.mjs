@@ -1,6 +1,7 @@
 // What every test file shares. Nothing else may import the SDK: left to its defaults, it calls E2B's own service.
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
+import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { pathToFileURL } from 'node:url'
@@ -60,4 +61,30 @@ export async function eventually(probe) {
     if (result) return result
   }
   assert.fail(`gave up waiting for ${probe}`)
+}
+
+// native calls Sandlot's own API, as the admin.
+export async function native(request, body) {
+  const [method, path] = request.split(' ')
+  const headers = { Authorization: `Bearer ${env.E2B_API_KEY}`, 'Content-Type': 'application/json' }
+  const reply = await fetch(env.E2B_API_URL + path, { method, headers, body: JSON.stringify(body) })
+  const text = await reply.text()
+  assert.ok(reply.ok, `${request}: ${text}`)
+  return JSON.parse(text)
+}
+
+// includes demands the fields that wanted has, and lets got have more.
+export function includes(got, wanted) {
+  assert.deepEqual(Object.fromEntries(Object.keys(wanted).map((key) => [key, got[key]])), wanted)
+}
+
+// start runs a command in the background, with no deadline.
+export const start = (sandbox, command, opts) => sandbox.commands.run(command, { background: true, timeoutMs: 0, ...opts })
+
+// startServer runs one of this directory's Python programs, and returns once it says that it listens.
+export async function startServer(sandbox, program, ...args) {
+  const { path } = await sandbox.files.write(`/tmp/${program}`, readFileSync(join(import.meta.dirname, program), 'utf8'))
+  const server = await start(sandbox, `exec python3 -S ${path} ${args.join(' ')}`)
+  await eventually(() => server.stdout.includes('listening') || assert.equal(server.exitCode, undefined, server.stderr))
+  return server
 }
