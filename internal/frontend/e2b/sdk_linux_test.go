@@ -24,7 +24,7 @@ func TestNpmSDKs(t *testing.T) {
 	if !testenv.InOwnNamespaces(t) {
 		return
 	}
-	for _, program := range []string{"python3", "git"} { // sandboxes of base have the host's
+	for _, program := range []string{"python3", "git", "openssl"} { // sandboxes of base have the host's
 		testenv.Program(t, program)
 	}
 	startOutside(t)

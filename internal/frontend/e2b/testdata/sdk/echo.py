@@ -1,4 +1,7 @@
-"""Answers HTTP with the request's own text, and a WebSocket with its first message in capitals."""
+"""Answers HTTP with the request's own text, and a WebSocket with its first message in capitals.
+
+It takes a port, and for HTTPS a file with a key and its certificate.
+"""
 
 import base64
 import hashlib
@@ -6,6 +9,12 @@ import socket
 import sys
 
 listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+if sys.argv[2:]:
+    import ssl  # slow to load
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(sys.argv[2])
+    listener = tls.wrap_socket(listener, server_side=True)
 print("listening", flush=True)
 while True:
     with listener.accept()[0] as conn, conn.makefile("rb") as stream:
@@ -20,4 +29,5 @@ while True:
             conn.sendall(bytes([0x81, size]) + message.upper())
         else:
             body = stream.read(int(headers.get(b"content-length", 0)))
-            conn.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + b"\n".join([*head, b"", body]))
+            echo = b"\n".join([*head, b"", body])
+            conn.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(echo), echo))

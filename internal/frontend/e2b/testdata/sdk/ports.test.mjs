@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { once } from 'node:events'
 import { createRequire } from 'node:module'
 
-import { create, includes, sdk, sdkDir, startServer, test } from './sdk.mjs'
+import { create, includes, isOld, sdk, sdkDir, sh, startServer, test } from './sdk.mjs'
 
 // The SDK's own HTTP client, as Node 20's has no WebSocket and cannot be told where a name leads.
 const { Agent, WebSocket, request } = createRequire(`${sdkDir}/`)('undici')
@@ -62,6 +62,13 @@ test('private ports need the traffic token, and a host may be masked', async (t)
     assert.ok(!echo.includes(sandbox.trafficAccessToken), 'the token reached the sandbox')
   }
   await answers(200, /^GET/, byName(sandbox), holding((await sdk.Sandbox.connect(sandbox.sandboxId)).trafficAccessToken))
+})
+
+if (!isOld) test('httpsPorts are spoken to in TLS', async (t) => {
+  const sandbox = await create(t, { network: { httpsPorts: [port] } })
+  await sh(sandbox, 'openssl req -x509 -newkey ed25519 -nodes -subj /CN=any -keyout key -out cert && cat key cert >both')
+  await startServer(sandbox, 'echo.py', port, 'both')
+  await answers(200, /^GET/, byName(sandbox))
 })
 
 test('a request wakes a sandbox with autoResume', async (t) => {
