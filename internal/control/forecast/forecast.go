@@ -5,6 +5,8 @@ package forecast
 import (
 	"math"
 	"time"
+
+	"github.com/sandlot-rl/sandlot/internal/control/forecast/series"
 )
 
 // The models' names.
@@ -23,7 +25,7 @@ const (
 	MaxHorizonSteps = 24 * 60
 	maxSeasonSteps  = 7 * 24 * 60
 	// MaxValue keeps every sum finite.
-	MaxValue = 1e18
+	MaxValue = series.MaxValue
 
 	day  = 24 * time.Hour
 	week = 7 * day
