@@ -47,7 +47,8 @@ func findLayout(head []row, options Options) (*layout, error) {
 	if l.time, err = l.pick("time", options.TimeColumn, timeNames, times); err != nil {
 		return nil, err
 	}
-	l.splitTime = !strings.Contains(l.first.field(l.time), ":") && isClock(l.first.field(l.time+1))
+	date := l.first.field(l.time)
+	l.splitTime = !strings.Contains(date, ":") && !unixPattern.MatchString(date) && isClock(l.first.field(l.time+1))
 	if l.value, err = l.pick("value", options.ValueColumn, []string{"value"}, l.valueColumns(data)); err != nil {
 		return nil, err
 	}
@@ -170,12 +171,15 @@ func (l *layout) notes() []string {
 	return []string{fmt.Sprintf("times are from column %s, and values from column %s", l.name(l.time), l.name(l.value))}
 }
 
-// checkWidth catches a number that was split at its own comma.
+// checkWidth catches a row that was cut short, and a number that was split at its own comma.
 func (l *layout) checkWidth(r row) error {
 	const advice = "a field that holds the separator needs quotes"
 	text := cell{r.line, strings.Join(r.fields, " | ")}
-	if len(r.fields) != len(l.first.fields) {
-		return text.errorf("does not have %d fields as line %d does; %s", len(l.first.fields), l.first.line, advice)
+	if len(r.fields) < len(l.first.fields) {
+		return text.errorf("has fewer fields than line %d", l.first.line)
+	}
+	if len(r.fields) > len(l.first.fields) {
+		return text.errorf("has more fields than line %d; %s", l.first.line, advice)
 	}
 	if named := l.header.width(); named > 0 && r.width() > named {
 		return text.errorf("has more fields than the header on line %d; %s", l.header.line, advice)
