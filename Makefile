@@ -21,7 +21,7 @@ VM_PACKAGES := ./internal/runtime/native/... ./internal/runtime/gvisor ./interna
 VM_SKIP := ^Test(Service|GVisor.*|ImagesInUse.*|ManyCreates.*|Hibernation.*|MemorySnapshotsName.*|.*Connection.*)$$
 ARM64_PACKAGES := ./internal/spawn/... ./internal/runtime/native/seccomp ./internal/runtime/native/disk
 # The rest spend their time in other processes, which the detector does not see.
-RACE_PACKAGES := ./client/... ./env/... ./internal/env/scope ./internal/frontend/... ./internal/guest/... ./internal/image/... \
+RACE_PACKAGES := ./client/... ./env/... ./internal/control/... ./internal/env/scope ./internal/frontend/... ./internal/guest/... ./internal/image/... \
 	./internal/node/... ./internal/runtime/native ./internal/service/...
 ARCH = $(shell go env GOHOSTARCH)
 
@@ -161,9 +161,10 @@ lint-version:
 .cache/golangci-lint-%/bin/golangci-lint:
 	GOBIN='$(abspath $(@D))' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*
 
+# Nothing is kept, so the compiler may skip its optimisations.
 cross:
-	GOOS=darwin GOARCH=arm64 go build ./client/... ./env/... ./cmd/sandlot
-	GOOS=linux GOARCH=arm64 go build ./...
+	GOOS=darwin GOARCH=arm64 go build -gcflags='all=-N -l -dwarf=false' ./client/... ./env/... ./cmd/sandlot
+	GOOS=linux GOARCH=arm64 go build -gcflags='all=-N -l -dwarf=false' $(or $(ARM64_BUILD),./...)
 
 clean:
 	rm -rf bin dist .cache
