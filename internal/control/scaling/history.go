@@ -85,16 +85,16 @@ func (w window) most() float64 { return slices.MaxFunc(w, byValue).value }
 
 // state is what one leader hands the next.
 type state struct {
-	Version       int
-	Load, Creates []byte
-	Peak          peak
-	Rises         []float64
-	Draining      []string
+	Version            int
+	Load, Creates      []byte
+	Peak               peak
+	Rises              []float64
+	Draining, Released []string
 }
 
 // MarshalBinary returns what the Scaler has learnt and the nodes that it drains.
 func (s *Scaler) MarshalBinary() (data []byte, err error) {
-	saved := state{Version: stateVersion, Peak: s.peak, Rises: s.rises, Draining: s.draining}
+	saved := state{Version: stateVersion, Peak: s.peak, Rises: s.rises, Draining: s.draining, Released: s.released}
 	if saved.Load, err = s.load.MarshalBinary(); err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (s *Scaler) UnmarshalBinary(data []byte) error {
 	if err := cmp.Or(loaded.load.UnmarshalBinary(saved.Load), loaded.creates.UnmarshalBinary(saved.Creates)); err != nil {
 		return err
 	}
-	loaded.peak, loaded.rises, loaded.draining = saved.Peak, saved.Rises, saved.Draining
+	loaded.peak, loaded.rises, loaded.draining, loaded.released = saved.Peak, saved.Rises, saved.Draining, saved.Released
 	*s = *loaded
 	return nil
 }

@@ -22,6 +22,7 @@ const (
 	hold = 10 * time.Minute
 	// warmSeconds of the busiest creates are kept ready as blanks.
 	warmSeconds = 1
+	maxReleased = 1024
 )
 
 // Pool is what the operator has set.
@@ -53,14 +54,16 @@ type Decision struct {
 	// Warm is the blanks for each node that takes creates.
 	Warm int
 	// Drain lists every node that is to be drained for scaling, and Empty those of them that can go.
-	// A node that was listed and no longer is should take creates again.
 	Drain, Empty []string
+	// Resume lists those that were to be drained and should take creates again, until they are seen to.
+	Resume []string
 }
 
 // Scaler follows one pool. It is not safe for concurrent use.
 type Scaler struct {
 	history
-	draining []string
+	// released are no longer to be drained, or are away. They may still be closed, and nobody else would open them.
+	draining, released []string
 	// wanted holds the counts of the last hold.
 	wanted window
 	// since is the first Decide. A new leader does not know what the last hold wanted.
@@ -94,7 +97,9 @@ func (s *Scaler) Decide(now time.Time, pool Pool, nodes []Node, waiting []queue.
 	for i := range nodes {
 		switch n := &nodes[i]; {
 		case !slices.Contains(s.draining, n.ID):
-			if n.Closed {
+			if slices.Contains(s.released, n.ID) {
+				d.Resume = append(d.Resume, n.ID)
+			} else if n.Closed {
 				occupied++ // by an operator or a fault, so it is not ours to give up
 			}
 		case n.Closed && n.Sandboxes == 0:
@@ -158,6 +163,9 @@ func (s *Scaler) chooseDrains(now time.Time, pool Pool, nodes []Node, wanted int
 			draining = append(draining, n)
 		} else if !n.Closed {
 			open = append(open, n)
+			s.released = slices.DeleteFunc(s.released, func(id string) bool { return id == n.ID })
+		} else if slices.Contains(s.released, n.ID) {
+			open = append(open, n)
 		}
 	}
 	emptiestFirst := func(a, b *Node) int { return cmp.Or(cmp.Compare(a.Sandboxes, b.Sandboxes), cmp.Compare(a.ID, b.ID)) }
@@ -172,9 +180,11 @@ func (s *Scaler) chooseDrains(now time.Time, pool Pool, nodes []Node, wanted int
 	case now.Sub(s.since) >= hold:
 		draining = append(draining, open[:surplus]...)
 	}
-	s.draining = s.draining[:0]
+	s.released, s.draining = append(s.released, s.draining...), nil
 	for _, n := range draining {
 		s.draining = append(s.draining, n.ID)
 	}
+	s.released = slices.DeleteFunc(s.released, func(id string) bool { return slices.Contains(s.draining, id) })
+	s.released = s.released[max(0, len(s.released)-maxReleased):]
 	return total - len(draining)
 }
