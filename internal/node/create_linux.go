@@ -86,6 +86,7 @@ func (n *Node) create(ctx context.Context, origin call, req api.CreateRequest, f
 		return s, nil
 	}
 	defer n.observe("create", time.Now(), &err)
+	n.created.Add(1)
 	if err := firstError(ctx.Err(), validateCreate(req), n.fence(ctx, req.Job)); err != nil {
 		return nil, err
 	}

@@ -103,7 +103,7 @@ const (
 )
 
 const (
-	maxPoolSize = 4096
+	maxPoolSize = native.MaxPoolSize
 	maxHeadroom = 0.9
 )
 
@@ -144,7 +144,8 @@ type Node struct {
 	healthChecks      singleflight.Group
 	flights           flights
 	claims            claims
-	jobs              jobTable // its lock comes before mu
+	created           atomic.Uint64 // creates begun
+	jobs              jobTable      // its lock comes before mu
 
 	recovered   chan struct{}             // closed once it has adopted the last node's sandboxes
 	earlyFault  atomic.Pointer[api.Error] // of a lazy read before then

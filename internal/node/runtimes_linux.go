@@ -170,7 +170,7 @@ func (n *Node) pool() (size, ready int) {
 	if n.runtime == nil {
 		return 0, 0
 	}
-	return n.cfg.PoolSize, n.runtime.PoolReady()
+	return n.runtime.PoolSize(), n.runtime.PoolReady()
 }
 
 func unsupported(runtime, feature string) error {

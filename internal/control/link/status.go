@@ -43,6 +43,9 @@ type Status struct {
 	CPUsRequested        float64 `json:"cpus_requested"`
 	MaxSandboxes         int     `json:"max_sandboxes"`
 
+	// Created counts the creates that this Run has begun.
+	Created uint64 `json:"created"`
+
 	// Images has the ID of each image on the node's disk, by name.
 	Images       map[string]string `json:"images,omitempty"`
 	ImagesDigest string            `json:"images_digest"`

@@ -8,17 +8,31 @@ import (
 	"time"
 )
 
+// MaxPoolSize bounds the blanks of one Runtime.
+const MaxPoolSize = 4096
+
 // pool keeps blanks ready. They hold no image, so they serve any create.
 type pool struct {
 	rt     *Runtime
 	ready  chan *Box
 	wanted chan struct{} // one for each blank to make
+	// size counts the blanks that are ready, wanted or being made. It is least but for a growth.
+	size    atomic.Int64
+	least   int
+	growths chan growth
 	// usual is the last size asked for. Jobs ask for the same one many times over.
 	usual atomic.Pointer[Resources]
 }
 
+type growth struct {
+	size    int
+	lasting time.Duration
+}
+
 func newPool(rt *Runtime, size int, usual Resources) *pool {
-	p := &pool{rt: rt, ready: make(chan *Box, size), wanted: make(chan struct{}, size)}
+	most := max(size, MaxPoolSize)
+	p := &pool{rt: rt, ready: make(chan *Box, most), wanted: make(chan struct{}, most), least: size, growths: make(chan growth, 1)}
+	p.size.Store(int64(size))
 	usual = usual.size()
 	p.usual.Store(&usual)
 	for range size {
@@ -28,8 +42,56 @@ func newPool(rt *Runtime, size int, usual Resources) *pool {
 }
 
 func (p *pool) start(ctx context.Context, background *sync.WaitGroup) {
-	for range min(cap(p.ready), max(1, HostCPUs()/2)) {
+	if p.least == 0 {
+		return
+	}
+	for range max(1, HostCPUs()/2) {
 		background.Go(func() { p.refill(ctx) })
+	}
+	background.Go(func() { p.followGrowths(ctx) })
+}
+
+// PoolSize returns how many blanks the Runtime keeps now.
+func (r *Runtime) PoolSize() int { return int(r.pool.size.Load()) }
+
+// GrowPool keeps this many blanks for a time or until the next call, if that is more than Config.PoolSize and that is not zero.
+// It does not wait, and is dropped if the last has yet to begin.
+func (r *Runtime) GrowPool(size int, lasting time.Duration) {
+	select {
+	case r.pool.growths <- growth{size, lasting}:
+	default:
+	}
+}
+
+func (p *pool) followGrowths(ctx context.Context) {
+	var lapse <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-lapse:
+			p.resize(ctx, p.least)
+		case g := <-p.growths:
+			lapse = time.After(g.lasting)
+			p.resize(ctx, max(p.least, min(g.size, MaxPoolSize)))
+		}
+	}
+}
+
+func (p *pool) resize(ctx context.Context, size int) {
+	for ; p.size.Load() < int64(size); p.size.Add(1) {
+		p.wanted <- struct{}{}
+	}
+	for ; p.size.Load() > int64(size); p.size.Add(-1) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.wanted:
+		case b := <-p.ready:
+			if err := b.Destroy(); err != nil {
+				p.rt.cfg.Logger.Warn("could not destroy a blank", "error", err)
+			}
+		}
 	}
 }
 
@@ -67,7 +129,7 @@ func (p *pool) refill(ctx context.Context) {
 			return
 		case <-p.wanted:
 		}
-		if len(p.ready) > cap(p.ready)/2 && !sleep(ctx, refillDelay) {
+		if len(p.ready) > int(p.size.Load())/2 && !sleep(ctx, refillDelay) {
 			return
 		}
 		limited, cancel := context.WithTimeout(ctx, blankLimit)
