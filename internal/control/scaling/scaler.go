@@ -13,6 +13,8 @@ import (
 )
 
 const (
+	// Interval is the usual time between two calls of Decide.
+	Interval = 10 * time.Second
 	// DefaultTarget is the load that a pool's nodes are sized for.
 	DefaultTarget = 0.9
 	// DefaultMaxWarm bounds the blanks of one node.
