@@ -15,9 +15,9 @@ import (
 type Cost struct {
 	Nodes int `json:"nodes"`
 	// These place a request and end it: when every node would do, when ten have its label, and when ten have room.
-	AnyNode   int64 `json:"any_node_ns"`
-	TenMatch  int64 `json:"ten_match_ns"`
-	TenRoom   int64 `json:"ten_have_room_ns"`
+	AnyNode  int64 `json:"any_node_ns"`
+	TenMatch int64 `json:"ten_match_ns"`
+	TenRoom  int64 `json:"ten_have_room_ns"`
 	// Queued enters a request behind all the others, and grants it once there is room.
 	Queued int64 `json:"queued_ns"`
 	// Status takes in one node's status.

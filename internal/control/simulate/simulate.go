@@ -3,6 +3,7 @@
 package simulate
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -70,7 +71,8 @@ type Result struct {
 	OverloadedHours float64 `json:"overloaded_node_hours"`
 }
 
-func (c Config) check(policy Policy) error {
+// Check refuses what Run would.
+func (c Config) Check(policy Policy) error {
 	for _, bound := range []struct {
 		name               string
 		value, least, most float64
@@ -82,7 +84,7 @@ func (c Config) check(policy Policy) error {
 		{"the seconds of a boot", float64(c.BootSeconds), 0, 3600},
 		{"the seconds between statuses", float64(c.StatusSeconds), 1, 60},
 		{"the idle share", c.IdleShare, 0, 1},
-		{"the target", policy.Target, 0.05, 1},
+		{"the target", cmp.Or(policy.Target, scaling.DefaultTarget), 0.05, 1},
 	} {
 		if !(bound.value >= bound.least && bound.value <= bound.most) {
 			return api.Errorf(api.CodeInvalidRequest, "%s must be from %.10g to %.10g, not %.10g", bound.name, bound.least, bound.most, bound.value)
@@ -97,10 +99,8 @@ func (c Config) check(policy Policy) error {
 
 // Run simulates one day. The same arguments give the same result, and every policy meets the same sandboxes.
 func Run(ctx context.Context, config Config, policy Policy) (Result, error) {
-	if policy.Target == 0 {
-		policy.Target = scaling.DefaultTarget
-	}
-	if err := config.check(policy); err != nil {
+	policy.Target = cmp.Or(policy.Target, scaling.DefaultTarget)
+	if err := config.Check(policy); err != nil {
 		return Result{}, err
 	}
 	w := newWorld(config, policy)
