@@ -62,6 +62,9 @@ func launch[T any](ctx context.Context, g *Gateway, want demand, send func(conte
 // prepare brings to a node what a create needs there. Its context has no idempotency key.
 func (g *Gateway) prepare(ctx context.Context, m *member, req *api.CreateRequest) error {
 	ctx = api.WithIdempotencyKey(ctx, "")
+	if err := g.ensureJob(ctx, req.Job); err != nil {
+		return err
+	}
 	if req.Snapshot != "" {
 		if err := g.prepareSnapshot(ctx, m, req); err != nil {
 			return err

@@ -48,6 +48,7 @@ type Gateway struct {
 	view        atomic.Pointer[view]
 	claimedAt   atomic.Int64 // when it last made a lasting claim, in Unix seconds
 	controllers []func(context.Context)
+	meters      meters
 }
 
 var _ service.Service = (*Gateway)(nil)
@@ -60,6 +61,7 @@ func New(cfg Config) *Gateway {
 	g.closing, g.close = context.WithCancel(context.Background())
 	g.membership.watches, g.membership.members = map[string]*watch{}, map[string]*member{}
 	g.view.Store(&view{changed: make(chan struct{})})
+	g.startMetrics()
 	return g
 }
 

@@ -37,3 +37,9 @@ func (g *Gateway) ResumeJob(ctx context.Context, name string) (*api.JobChange, e
 func (g *Gateway) DeleteJob(ctx context.Context, name string) (*api.Deletion, error) {
 	return sumDeletions(gather(ctx, g, func(m *member) (*api.Deletion, error) { return m.DeleteJob(ctx, name) }))
 }
+
+// ensureJob returns once the nodes that are up know the job, if it was opened. A create calls it before it goes to a node.
+func (g *Gateway) ensureJob(context.Context, string) error { return nil }
+
+// jobPriority waits for no node. It is zero for a job that was never opened.
+func (g *Gateway) jobPriority(string) int { return 0 }

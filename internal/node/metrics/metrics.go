@@ -2,9 +2,6 @@
 package metrics
 
 import (
-	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -15,12 +12,13 @@ import (
 	"github.com/prometheus/common/expfmt"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 const (
 	prefix  = "sandlot_"
-	codeOK  = "ok"
-	noBlame = "none"
+	codeOK  = service.CodeOK
+	noBlame = service.NoBlame
 )
 
 var (
@@ -103,40 +101,10 @@ func (m *Metrics) startAtZero() {
 
 // Operation counts one finished operation.
 func (m *Metrics) Operation(name string, took time.Duration, err error) {
-	code, blame := classify(err)
+	code, blame := service.Classify(err)
 	m.operations.WithLabelValues(name, code, blame).Inc()
 	m.durations.WithLabelValues(name).Observe(took.Seconds())
 	m.tails.WithLabelValues(name).Observe(took.Seconds())
-}
-
-func classify(err error) (code, blame string) {
-	if err == nil {
-		return codeOK, noBlame
-	}
-	if e, ok := errors.AsType[*api.Error](err); ok {
-		// An error may have come from a guest, which must not be able to invent series.
-		known := api.Errorf(e.Code, "")
-		if known.Status == internalStatus {
-			return string(api.CodeInternal), string(api.BlamePlatform)
-		}
-		return string(e.Code), cmp.Or(blameLabel(e.Blame), string(known.Blame))
-	}
-	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
-		return string(api.CodeCancelled), string(api.BlameClient)
-	}
-	return string(api.CodeInternal), string(api.BlamePlatform)
-}
-
-// internalStatus is what api.Errorf gives to internal and to every unknown code.
-const internalStatus = 500
-
-// blameLabel is empty for anything but a known owner.
-func blameLabel(blame api.Blame) string {
-	switch blame {
-	case api.BlameClient, api.BlameWorkload, api.BlamePlatform:
-		return string(blame)
-	}
-	return ""
 }
 
 // Stage times one part of an operation.
@@ -151,12 +119,12 @@ func (m *Metrics) Outcome(outcome api.Outcome, blame api.Blame) {
 	default:
 		outcome = "unknown"
 	}
-	m.outcomes.WithLabelValues(string(outcome), cmp.Or(blameLabel(blame), noBlame)).Inc()
+	m.outcomes.WithLabelValues(string(outcome), service.BlameLabel(blame, noBlame)).Inc()
 }
 
 // Graded counts a grading. Cause is nil if that gave a reward.
 func (m *Metrics) Graded(cause error) {
-	code, blame := classify(cause)
+	code, blame := service.Classify(cause)
 	m.grades.WithLabelValues(code, blame).Inc()
 }
 
