@@ -51,12 +51,10 @@ func (h *Host) Version() string {
 
 // Detect finds the host's cgroups. A hybrid host counts as v1.
 func Detect() (*Host, error) {
-	mountinfo, errMounts := os.ReadFile("/proc/self/mountinfo")
-	membership, errOwn := os.ReadFile("/proc/self/cgroup")
-	if err := errors.Join(errMounts, errOwn); err != nil {
+	h, unifiedOwn, unifiedTop, err := readHost()
+	if err != nil {
 		return nil, err
 	}
-	h, unifiedOwn, unifiedTop := parseHost(string(mountinfo), string(membership))
 	if h.Has(PIDs) || unifiedOwn == "" {
 		return h, nil
 	}
@@ -69,6 +67,13 @@ func Detect() (*Host, error) {
 		h.own[controller], h.top[controller] = unifiedOwn, unifiedTop
 	}
 	return h, nil
+}
+
+func readHost() (v1 *Host, unifiedOwn, unifiedTop string, _ error) {
+	mountinfo, errMounts := os.ReadFile("/proc/self/mountinfo")
+	membership, errOwn := os.ReadFile("/proc/self/cgroup")
+	v1, unifiedOwn, unifiedTop = parseHost(string(mountinfo), string(membership))
+	return v1, unifiedOwn, unifiedTop, errors.Join(errMounts, errOwn)
 }
 
 // parseHost returns the v1 hierarchies, and this process's place in the v2 one if that is mounted.
@@ -121,6 +126,9 @@ func (h *Host) findParent(controllers []string) (string, error) {
 	if _, err := os.Stat(filepath.Join(own, "cgroup.type")); err != nil { // only the root has none
 		return own, enable(own, controllers)
 	}
+	if parent := filepath.Dir(own); own != top && filepath.Base(own) == leafName && isEnabled(parent, controllers) {
+		return parent, nil // an earlier run has made the leaf
+	}
 	// A cgroup that is ours alone, or a container's whole tree, may be given a leaf to stand in.
 	if members, err := readPIDs(own); err == nil && (own == top || slices.Equal(members, []int{os.Getpid()})) {
 		if vacate(own, members) == nil && enable(own, controllers) == nil {
@@ -138,8 +146,11 @@ func (h *Host) findParent(controllers []string) (string, error) {
 	return top, nil
 }
 
+// leafName is where a node stands in a v2 cgroup that passes controllers on.
+const leafName = "main"
+
 func vacate(dir string, members []int) error {
-	leaf := filepath.Join(dir, "main")
+	leaf := filepath.Join(dir, leafName)
 	err := os.MkdirAll(leaf, 0o755)
 	for _, pid := range members {
 		_ = writeFile(leaf, "cgroup.procs", strconv.Itoa(pid)) // it may have ended; enable tells
