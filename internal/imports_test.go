@@ -22,6 +22,7 @@ const module = "github.com/sandlot-rl/sandlot/"
 var mayImport = map[string][]string{
 	"internal/control/forecast": {},
 	"internal/control/link":     {"api", "client", "internal/durable", "internal/frontend/rest", "internal/security/access", "internal/service"},
+	"internal/control/kube":     {"api", "internal/control", "internal/security/access"},
 	"internal/control/gateway":  {"api", "client", "internal/control", "internal/security/access", "internal/service"},
 
 	"api":                 {},
@@ -36,6 +37,7 @@ var mayImport = map[string][]string{
 	"internal/narrate":    {"api"},
 	"internal/pyjson":     {"internal/suggest"},
 	"internal/suggest":    {},
+	"deploy":              {},
 	"examples":            {"api", "client", "env"},
 	"cmd/sandlot":         {"internal/cli"},
 	"cmd/sandlot-guest":   {"internal/guest", "internal/image/lazy/relay"},
@@ -52,7 +54,7 @@ var mayImport = map[string][]string{
 	"internal/task/eval":  {"api", "client", "env", "internal/jsonl", "internal/narrate", "internal/service", "internal/task"},
 	"internal/node":       {"api", "internal/control/link", "internal/fair", "internal/task", "internal/guest/wire", "internal/image", "internal/runtime", "internal/seal", "internal/security", "internal/service", "internal/snapshot"},
 	"internal/frontend":   {"api", "internal/narrate", "internal/security/access", "internal/service"},
-	"internal/bench":      {"api", "client", "env", "internal/jsonl", "internal/runtime/docker"},
+	"internal/bench":      {"api", "client", "deploy", "env", "internal/jsonl", "internal/runtime/docker"},
 	"internal/demo":       {"api", "client", "examples/tasks", "internal/task/eval", "internal/task/taskdir"},
 	"internal/cli":        {"api", "client", "env", "internal/bench", "internal/control", "internal/demo", "internal/env", "internal/frontend", "internal/image/fetch", "internal/jsonl", "internal/pyjson", "internal/node", "internal/runtime", "internal/security", "internal/service", "internal/task/eval", "internal/task/taskdir"},
 }

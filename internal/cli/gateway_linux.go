@@ -12,6 +12,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/cli/local"
 	"github.com/sandlot-rl/sandlot/internal/control/gateway"
+	"github.com/sandlot-rl/sandlot/internal/control/kube"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/node"
 	"github.com/sandlot-rl/sandlot/internal/security/access"
@@ -22,6 +23,7 @@ type gatewayOptions struct {
 	entrance                        door
 	logs                            logOptions
 	nodes                           []string
+	kube                            gatewayPodOptions
 	downAfter, lostAfter, queueWait seconds
 }
 
@@ -40,8 +42,8 @@ needs no root, and any number may serve the same nodes.`,
 		Example: "  sandlot gateway --listen 0.0.0.0:7070 --nodes http://a:7070,http://b:7070",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if len(o.nodes) == 0 {
-				return usageError(cmd, "say where the nodes are, with --nodes")
+			if err := o.kube.check(cmd, o.nodes); err != nil {
+				return err
 			}
 			log, err := o.logs.logger(cmd, a.json)
 			if err != nil {
@@ -53,6 +55,7 @@ needs no root, and any number may serve the same nodes.`,
 	flags := cmd.Flags()
 	o.entrance.addFlags(flags)
 	o.logs.addFlags(flags)
+	o.kube.addFlags(flags)
 	flags.StringSliceVar(&o.nodes, "nodes", nil, "front the nodes at these `URLS`")
 	flags.Var(&o.downAfter, "down-after", "stop using a node that has been silent this long")
 	flags.Var(&o.lostAfter, "lost-after", "report its sandboxes as lost after this long")
@@ -79,11 +82,22 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 		DownAfter: o.downAfter.duration(), LostAfter: o.lostAfter.duration(), QueueWait: o.queueWait.duration(),
 	})
 	defer g.Close()
-	if err := g.SetNodes(o.nodes); err != nil {
-		return err
+	if opts.Logger = log; len(o.nodes) > 0 {
+		if err := g.SetNodes(o.nodes); err != nil {
+			return err
+		}
+		g.Campaign()
+		opts.Access = access.New(key)
+	} else {
+		cluster, err := kube.Open(o.kube.kubeconfig, log)
+		if err != nil {
+			return err
+		}
+		defer cluster.Close()
+		if opts.Access, err = o.kube.join(ctx, cluster, g, key); err != nil {
+			return err
+		}
 	}
-	g.Campaign()
-	opts.Access, opts.Logger = access.New(key), log
 
 	servers := local.NewServers(ctx, log)
 	defer servers.Stop(stopGrace, "the gateway is stopping")

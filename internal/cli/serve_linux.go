@@ -31,6 +31,7 @@ func (a *app) serveCommand() *cobra.Command {
 	cfg, envErr := nodeConfig()
 	var entrance door
 	var tuning serveOptions
+	var pod podOptions
 	cmd := &cobra.Command{
 		Use:   "serve [flags]",
 		Short: "Run a node and serve its API",
@@ -51,7 +52,10 @@ sandboxes keep running, and the next start adopts them.`,
 			if cfg.DataDir, err = dataDir(cfg.DataDir); err != nil {
 				return err
 			}
-			return a.serve(cmd.Context(), cfg, &entrance)
+			if err := pod.apply(cmd, cfg.Logger); err != nil {
+				return err
+			}
+			return a.serve(cmd.Context(), cfg, &entrance, &pod)
 		},
 	}
 	flags := cmd.Flags()
@@ -74,10 +78,11 @@ sandboxes keep running, and the next start adopts them.`,
 	flags.StringVar(&cfg.EgressResolver, "egress-resolver", cfg.EgressResolver, "look sandboxes' names up at `ADDRESS` (default as the host does)")
 	flags.BoolVar(&cfg.Monitor, "monitor", cfg.Monitor || os.Getenv("SANDLOT_MONITOR") == "", "watch sandboxes' processes with eBPF")
 	tuning.addFlags(flags, &cfg)
+	pod.addFlags(flags)
 	return cmd
 }
 
-func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door) (err error) {
+func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door, pod *podOptions) (err error) {
 	opts, err := entrance.options()
 	if err != nil {
 		return err
@@ -104,6 +109,11 @@ func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door) (err e
 	public, linked := identity.Split(listener)
 	host.Serve(linked, host.Service().Join(identity, opts.Sources))
 	host.Serve(entrance.secure(public), entrance.frontEnds(host.Service(), opts, cmp.Or(cfg.GuestPath, node.DefaultGuestPath())))
+	stopAnnouncing, err := pod.announce(ctx, host.Service(), listener)
+	if err != nil {
+		return err
+	}
+	defer stopAnnouncing()
 
 	url := entrance.url(listener)
 	started := map[string]string{"url": url, "data": cfg.DataDir}

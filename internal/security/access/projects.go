@@ -19,7 +19,7 @@ func (d *Directory) SetProject(p api.Project) (*api.Project, error) {
 	projects := d.contents().Projects
 	_, exists := projects[p.Name]
 	switch q := p.Quota; {
-	case !projectName.MatchString(p.Name):
+	case !IsProjectName(p.Name):
 		return nil, invalid("a project's name is up to 32 lower-case letters, digits and inner hyphens, not %.64q", p.Name)
 	case min(q.Sandboxes, q.Snapshots) < 0 || min(q.MemoryMB, q.DiskMB) < 0 || q.CPUs < 0:
 		return nil, invalid("a quota cannot be negative")
@@ -57,3 +57,6 @@ func (d *Directory) DeleteProject(name string) error {
 func (d *Directory) ProjectID(name string) string {
 	return cmp.Or(d.contents().Projects[name].ID, name)
 }
+
+// IsProjectName reports whether a project could have the name.
+func IsProjectName(name string) bool { return projectName.MatchString(name) }

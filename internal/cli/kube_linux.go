@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/sandlot-rl/sandlot/internal/control/gateway"
+	"github.com/sandlot-rl/sandlot/internal/control/kube"
+	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/runtime/native/cgroup"
+	"github.com/sandlot-rl/sandlot/internal/security/access"
+)
+
+// podOptions are the flags of serve for a node of a Kubernetes cluster.
+type podOptions struct {
+	advertise, kubeconfig, cgroup string
+	cluster                       *kube.Cluster // nil unless it is to be announced
+}
+
+func (o *podOptions) addFlags(flags *pflag.FlagSet) {
+	flags.Var(nonEmpty{&o.advertise}, "advertise", "tell gateways, by a Kubernetes Lease, that the node is at `HOST[:PORT]`")
+	flags.Var(nonEmpty{&o.kubeconfig}, "kubeconfig", "reach Kubernetes by `FILE` (default the pod's service account)")
+	flags.StringVar(&o.cgroup, "cgroup", "", "move to the cgroup `PATH` first, so that sandboxes outlive the node's container")
+}
+
+// apply comes before the node opens.
+func (o *podOptions) apply(cmd *cobra.Command, log *slog.Logger) (err error) {
+	switch {
+	case o.advertise == "" && o.kubeconfig != "":
+		return usageError(cmd, "--kubeconfig needs --advertise, the address at which gateways reach this node")
+	case o.advertise == "":
+	case os.Getenv("SANDLOT_API_KEY") == "":
+		return usageError(cmd, "--advertise needs SANDLOT_API_KEY, the key that the gateways have")
+	default:
+		if _, err := link.ParseAddress(o.address("1")); err != nil {
+			return usageError(cmd, "--advertise takes HOST or HOST:PORT")
+		}
+		if o.cluster, err = kube.Open(o.kubeconfig, log); err != nil {
+			return err
+		}
+	}
+	if o.cgroup != "" {
+		if err := cgroup.Move(o.cgroup); err != nil {
+			return fmt.Errorf("move to the cgroup %s: %w", o.cgroup, err)
+		}
+	}
+	return nil
+}
+
+func (o *podOptions) address(defaultPort string) string {
+	if _, _, err := net.SplitHostPort(o.advertise); err == nil {
+		return o.advertise
+	}
+	return net.JoinHostPort(o.advertise, defaultPort)
+}
+
+// announce does not wait for Kubernetes, so a node starts while that is down.
+func (o *podOptions) announce(ctx context.Context, n *node.Node, listener net.Listener) (stop func(), _ error) {
+	if o.cluster == nil {
+		return func() {}, nil
+	}
+	info, err := n.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_, port, err := net.SplitHostPort(listener.Addr().String())
+	if err != nil {
+		return nil, err
+	}
+	o.cluster.Announce(info.ID, o.address(port))
+	return o.cluster.Close, nil
+}
+
+// gatewayPodOptions are the flags of gateway for a Kubernetes cluster.
+type gatewayPodOptions struct{ kubeconfig, dataDir string }
+
+func (o *gatewayPodOptions) addFlags(flags *pflag.FlagSet) {
+	flags.Var(nonEmpty{&o.kubeconfig}, "kubeconfig", "find nodes, projects and keys in Kubernetes, by `FILE` (default the pod's service account)")
+	flags.StringVar(&o.dataDir, "data", "", "on Kubernetes, keep the audit log in `DIR` (default $SANDLOT_DATA, or /var/lib/sandlot)")
+}
+
+func (o *gatewayPodOptions) check(cmd *cobra.Command, nodes []string) error {
+	switch {
+	case len(nodes) > 0 && o.kubeconfig != "":
+		return usageError(cmd, "give --nodes or --kubeconfig, not both")
+	case len(nodes) == 0 && o.kubeconfig == "" && !kube.InPod():
+		return usageError(cmd, "say where the nodes are, with --nodes or --kubeconfig")
+	}
+	return nil
+}
+
+// join gives a gateway its nodes, pools and turns at leading, and returns its projects and keys.
+func (o *gatewayPodOptions) join(ctx context.Context, cluster *kube.Cluster, g *gateway.Gateway, key string) (*access.Directory, error) {
+	dir, err := dataDir(o.dataDir)
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := cluster.FollowNodes(ctx, g.SetNodes)
+	if err != nil {
+		return nil, err
+	}
+	g.AddController(func(ctx context.Context) { nodes.Sweep(ctx, g.Reaches) })
+	store, err := cluster.Access(ctx)
+	if err != nil {
+		return nil, err
+	}
+	directory, err := access.OpenStore(store, filepath.Join(dir, "gateway"), key)
+	if err != nil {
+		return nil, err
+	}
+	// It only tells a reader of the Lease which pod leads.
+	host, _ := os.Hostname()
+	cluster.Campaign(host+"_"+rand.Text()[:8], g.Lead)
+	return directory, nil
+}
