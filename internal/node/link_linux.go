@@ -14,6 +14,7 @@ func (n *Node) Join(id *link.Identity, sources []netip.Prefix) *link.Server {
 	s := link.NewServer(id, n.data.nodeID, n, sources, n.log)
 	n.link.Store(s)
 	s.HandleStatus(n.status)
+	link.DrainingRoute.Handle(s, n.setDraining)
 	n.handleScaling(s)
 	return s
 }
@@ -27,7 +28,7 @@ func (n *Node) status(ctx context.Context) (*link.Status, error) {
 		return nil, err
 	}
 	status := &link.Status{
-		NodeInfo: *info, Labels: n.cfg.Labels, Created: n.created.Load(),
+		NodeInfo: *info, Labels: n.cfg.Labels, Draining: n.isDraining(), Created: n.created.Load(),
 		MemoryBytes: n.capacity.admitted, MemoryUsedBytes: n.memoryUsed(), Overcommit: n.cfg.Overcommit,
 		CPUsUsed: n.monitor.BusyShare() * float64(native.HostCPUs()), MaxSandboxes: n.maxSandboxes(),
 		Images: map[string]string{}, Projects: map[string]api.Quota{}, Jobs: n.countByJob(),
