@@ -97,6 +97,21 @@ func TestShortSoak(t *testing.T) {
 	}
 }
 
+func TestE2BScenario(t *testing.T) {
+	sdks := testenv.E2BSDKs(t)
+	t.Setenv("PATH", filepath.Join(sdks, "bin")+":"+os.Getenv("PATH"))
+	opts := tinyRun(t)
+	opts.Only, opts.E2BPackage = []string{e2bName}, filepath.Join(sdks, "node_modules", "e2b-new")
+	report, err := Run(t.Context(), opts, io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	requireNoFaults(t, report.Results[0])
+	if start := report.Results[0].Figures[0]; start.Value <= 0 {
+		t.Errorf("nothing was timed: %+v", start)
+	}
+}
+
 func TestPeers(t *testing.T) {
 	for _, program := range []string{"docker", "dockerd", "runc"} {
 		testenv.Program(t, program)
