@@ -80,10 +80,12 @@ func parseSudo(args []string) (call sudoCall, _ error) {
 		if arg == "--" {
 			args = args[1:]
 			break
-		} else if strings.Index(arg, "=") > 0 && arg[0] != '-' && arg[0] != '/' {
+		}
+		if strings.Index(arg, "=") > 0 && arg[0] != '-' && arg[0] != '/' {
 			call.env, args = append(call.env, arg), args[1:]
 			continue
-		} else if !strings.HasPrefix(arg, "-") {
+		}
+		if !strings.HasPrefix(arg, "-") {
 			break
 		}
 		letters := arg[1:]

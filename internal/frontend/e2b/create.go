@@ -81,7 +81,7 @@ func (c *call) translate(req *createRequest) (native api.CreateRequest, err erro
 	native.Labels[labelKey] = c.caller.ID
 	setFlag(native.Labels, labelAutoResume, req.AutoResume.Enabled)
 	setFlag(native.Labels, labelForgetsMemory, forgets)
-	return native, req.Network.ingress.putInto(native.Labels)
+	return native, req.Network.putInto(native.Labels)
 }
 
 func isFalse(option *bool) bool { return option != nil && !*option }

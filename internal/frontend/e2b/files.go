@@ -91,10 +91,11 @@ func (c *call) upload() ([]*writtenFile, error) {
 	var written []*writtenFile
 	for parts := multipart.NewReader(body, parameters["boundary"]); ; {
 		part, err := parts.NextRawPart()
+		ended := err == io.EOF //nolint:errorlint // a wrapped EOF is a form that was cut short
 		switch {
-		case err == io.EOF && len(written) == 0:
+		case ended && len(written) == 0:
 			return nil, invalid("the form has no part named file")
-		case err == io.EOF:
+		case ended:
 			return written, nil
 		case err != nil:
 			return nil, invalid("the form is malformed: %w", err)
