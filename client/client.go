@@ -147,6 +147,11 @@ func (c *Client) Info(ctx context.Context) (*api.NodeInfo, error) {
 	return fetch[api.NodeInfo](ctx, c, request{method: http.MethodGet, path: "/v1/info"})
 }
 
+// ListNodes returns a gateway's nodes, those that are down included. A node lists itself.
+func (c *Client) ListNodes(ctx context.Context) (*api.NodeList, error) {
+	return fetch[api.NodeList](ctx, c, request{method: http.MethodGet, path: "/v1/nodes"})
+}
+
 // Health has the node create a sandbox, run a command in it and destroy it. A failure is the
 // answer, so it is not retried.
 func (c *Client) Health(ctx context.Context) (*api.Health, error) {

@@ -76,7 +76,7 @@ With no URL they need no server, and work on the directory SANDLOT_DATA.`,
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print results and errors as JSON")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
 	root.AddCommand(
-		a.serveCommand(), a.gatewayCommand(), a.runCommand(), a.createCommand(), a.execCommand(), a.copyCommand(), a.filesCommand(), a.forwardCommand(),
+		a.serveCommand(), a.gatewayCommand(), a.nodeCommand(), a.runCommand(), a.createCommand(), a.execCommand(), a.copyCommand(), a.filesCommand(), a.forwardCommand(),
 		a.listCommand(), a.removeCommand(), a.ttlCommand(), a.imageCommand(), a.infoCommand(),
 		a.shellCommand(), a.processCommand(), a.jobCommand(), a.batchCommand(),
 		a.snapshotCommand(), a.forkCommand(), a.resetCommand(), a.pauseCommand(), a.resumeCommand(),

@@ -25,6 +25,7 @@ type gatewayOptions struct {
 	nodes                           []string
 	kube                            gatewayPodOptions
 	downAfter, lostAfter, queueWait seconds
+	nodeMetrics                     bool
 }
 
 func (a *app) gatewayCommand() *cobra.Command {
@@ -60,6 +61,7 @@ needs no root, and any number may serve the same nodes.`,
 	flags.Var(&o.downAfter, "down-after", "stop using a node that has been silent this long")
 	flags.Var(&o.lostAfter, "lost-after", "report its sandboxes as lost after this long")
 	flags.Var(&o.queueWait, "queue-wait", "refuse a create that has queued this long")
+	flags.BoolVar(&o.nodeMetrics, "node-metrics", true, "serve the nodes' metrics beside the gateway's own")
 	return cmd
 }
 
@@ -78,7 +80,7 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 	}
 	defer listener.Close()
 	g := gateway.New(gateway.Config{
-		Identity: link.NewIdentity(key), Logger: log,
+		Identity: link.NewIdentity(key), Logger: log, OwnMetricsOnly: !o.nodeMetrics,
 		DownAfter: o.downAfter.duration(), LostAfter: o.lostAfter.duration(), QueueWait: o.queueWait.duration(),
 	})
 	defer g.Close()

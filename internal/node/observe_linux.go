@@ -42,6 +42,15 @@ func (n *Node) Info(context.Context) (*api.NodeInfo, error) {
 	return info, nil
 }
 
+// ListNodes returns this one.
+func (n *Node) ListNodes(ctx context.Context) (*api.NodeList, error) {
+	status, err := n.status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &api.NodeList{Nodes: []api.Node{status.Node()}}, nil
+}
+
 // healthLimit is how long the health check's command may take, and its create too.
 const healthLimit = 10
 

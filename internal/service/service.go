@@ -10,7 +10,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 )
 
-// Service is implemented by the node and by the Go client. Package servicetest checks both.
+// Service is implemented by the node, the gateway and the Go client. Package servicetest checks each.
 //
 // Implementations validate their input. Stdin and output are exact bytes here, whatever a
 // request's Encoding says. AsError types any error that they return.
@@ -36,6 +36,7 @@ type Service interface {
 	Tasks
 
 	Info(ctx context.Context) (*api.NodeInfo, error)
+	ListNodes(ctx context.Context) (*api.NodeList, error)
 	// Health creates a sandbox, runs a command in it and destroys it. A failure has api.CodeUnhealthy.
 	Health(ctx context.Context) (*api.Health, error)
 	// Metrics returns Prometheus text.

@@ -19,7 +19,19 @@ from ._lazy import LazyLoading
 from ._lease import renewal
 from ._local import signs_by_default
 from ._options import Action, Command, CreateOptions, Run, RunOptions, create_body, run_body
-from ._records import Finding, Health, Image, JobChange, JobInfo, NodeInfo, RunResult, SandboxInfo, Scan, SnapshotInfo
+from ._records import (
+    Finding,
+    Health,
+    Image,
+    JobChange,
+    JobInfo,
+    Node,
+    NodeInfo,
+    RunResult,
+    SandboxInfo,
+    Scan,
+    SnapshotInfo,
+)
 from ._sandbox import AsyncSandbox
 from ._session import RETRY_SECONDS, Session, default_endpoint
 from ._snapshot import AsyncSnapshot
@@ -69,6 +81,10 @@ class AsyncClient(Administration, Builds, Layers, LazyLoading, Tasks):
     async def info(self) -> NodeInfo:
         """Describe the node."""
         return await self._session.record(Call("GET /v1/info"), NodeInfo)
+
+    async def nodes(self) -> list[Node]:
+        """Return a gateway's nodes, those that are down included. A node lists itself."""
+        return await self._session.fetch(Call("GET /v1/nodes"), _decode.records(Node, "nodes"))
 
     async def health(self) -> Health:
         """Have the node create a sandbox, run a command and destroy it. A failure is not retried."""

@@ -490,6 +490,26 @@ class NodeInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Node:
+    """One machine of a cluster. Its `id` is `None` if its address has never answered."""
+
+    state: str
+    sandboxes: int
+    cpus: int
+    cpus_used: float
+    memory_bytes: int
+    memory_used_bytes: int
+    id: str | None = None
+    address: str | None = None
+    down_since: datetime | None = None
+    detail: str = ""
+    draining: bool = False
+    version: str = ""
+    runtimes: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Health:
     status: str
     duration_ms: float

@@ -241,6 +241,7 @@ class Client(Mirror[AsyncClient]):
     close = blocking(AsyncClient.close)
     ping = blocking(AsyncClient.ping)
     info = blocking(AsyncClient.info)
+    nodes = blocking(AsyncClient.nodes)
     health = blocking(AsyncClient.health)
     metrics = blocking(AsyncClient.metrics)
     openapi = blocking(AsyncClient.openapi)

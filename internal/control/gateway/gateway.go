@@ -24,6 +24,8 @@ type Config struct {
 	DownAfter, LostAfter time.Duration
 	// QueueWait is how long a create may wait for room.
 	QueueWait time.Duration
+	// OwnMetricsOnly leaves the nodes' series out of Metrics.
+	OwnMetricsOnly bool
 }
 
 // The usual settings.

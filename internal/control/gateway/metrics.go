@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
@@ -21,6 +22,9 @@ func (g *Gateway) startMetrics() {
 	g.meters.registry = prometheus.NewRegistry()
 	g.meters.operations = g.counter("operations_total", "Operations by result.", "operation", "code", "blame")
 	g.meters.durations = g.histogram("operation_duration_seconds", "Time that operations took, failed ones included.", "operation")
+	g.measureNodes()
+	prometheus.WrapRegistererWithPrefix(metricPrefix, g.meters.registry).MustRegister(
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 }
 
 // AddMetrics serves more series, under the names that they have.

@@ -57,6 +57,14 @@ type Status struct {
 	Unsteady []string `json:"unsteady,omitempty"`
 }
 
+// Node returns what the API shows of a node that is up.
+func (s *Status) Node() api.Node {
+	return api.Node{
+		ID: s.ID, State: api.NodeUp, Draining: s.Draining, Version: s.Version, Runtimes: s.Runtimes, Labels: s.Labels,
+		Sandboxes: s.Sandboxes, CPUs: s.CPUs, CPUsUsed: s.CPUsUsed, MemoryBytes: s.MemoryBytes, MemoryUsedBytes: s.MemoryUsedBytes,
+	}
+}
+
 // HandleStatus adds StatusRoute, and fills in what the link itself knows.
 func (s *Server) HandleStatus(status func(context.Context) (*Status, error)) {
 	StatusRoute.Handle(s, func(ctx context.Context, req StatusRequest) (*Status, error) {

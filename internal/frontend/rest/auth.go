@@ -14,7 +14,7 @@ import (
 // scopes has the routes that need another scope than run.
 var scopes = map[api.Scope][]string{
 	api.ScopeRead: {
-		"openapi", "info", "metrics", "listSandboxes", "getSandbox", "usage", "listEvents", "listFindings", "listJobs", "getJob", "listPending",
+		"openapi", "info", "listNodes", "metrics", "listSandboxes", "getSandbox", "usage", "listEvents", "listFindings", "listJobs", "getJob", "listPending",
 		"listSnapshots", "getSnapshot", "diffSnapshot", "listImages", "getImageScan", "listTasks", "getTask",
 	},
 	api.ScopeImages: {"buildImage", "pruneBuildCache", "pullImage", "importImage", "removeImage", "tagSnapshot", "importLayer", "scanImage", "uploadTask", "deleteTask"},

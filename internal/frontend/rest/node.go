@@ -13,6 +13,8 @@ func healthz(c *call) error { return c.reply(liveness{"ok"}, nil) }
 
 func info(c *call) error { return c.reply(c.svc.Info(c.ctx)) }
 
+func listNodes(c *call) error { return c.reply(c.svc.ListNodes(c.ctx)) }
+
 func health(c *call) error { return c.reply(c.svc.Health(c.ctx)) }
 
 func metrics(c *call) error {

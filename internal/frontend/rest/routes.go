@@ -80,6 +80,10 @@ func sandboxRoutes() []route {
 			status: http.StatusOK, reply: jsonOf[api.NodeInfo](), handle: info,
 		},
 		{
+			method: http.MethodGet, path: "/v1/nodes", name: "listNodes", summary: "List the cluster's nodes",
+			status: http.StatusOK, reply: jsonOf[api.NodeList](), handle: listNodes,
+		},
+		{
 			method: http.MethodGet, path: "/v1/health", name: "health", summary: "Create a sandbox, run a command in it and destroy it",
 			status: http.StatusOK, reply: jsonOf[api.Health](), handle: health,
 		},

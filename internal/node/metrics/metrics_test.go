@@ -112,8 +112,9 @@ func TestTheManualListsEverySeries(t *testing.T) {
 	m := New("n1", func() Snapshot { return Snapshot{DataDir: t.TempDir(), Usage: []SandboxUsage{{ID: "a"}}} })
 	m.Stage("create", "queue", 0)
 	_, served := scrape(t, m)
+	ofNodes, _, _ := strings.Cut(string(manual), "## A gateway")
 	dependOnTheHost := []string{"node_pressure_seconds_total", "node_read_bytes_total", "node_written_bytes_total"}
-	for _, row := range regexp.MustCompile("(?m)^\\| `(sandlot_(\\w+))` \\| (\\w+) ").FindAllStringSubmatch(string(manual), -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| `(sandlot_(\\w+))` \\| (\\w+) ").FindAllStringSubmatch(ofNodes, -1) {
 		name, short, kind := row[1], row[2], row[3]
 		optional := slices.Contains(dependOnTheHost, short) || runtime.GOOS != "linux" && strings.HasPrefix(short, "node_")
 		if served[name] != kind && (served[name] != "" || !optional) {

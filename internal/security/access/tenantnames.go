@@ -184,6 +184,8 @@ func (*tenant) ReadBlob(context.Context, api.BlobRequest) (io.ReadCloser, error)
 	return nil, errAdminOnly
 }
 
+func (*tenant) ListNodes(context.Context) (*api.NodeList, error) { return nil, errAdminOnly }
+
 func (*tenant) Metrics(context.Context) (io.ReadCloser, error) { return nil, errAdminOnly }
 
 func (t *tenant) Health(ctx context.Context) (*api.Health, error) {

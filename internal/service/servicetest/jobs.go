@@ -3,6 +3,7 @@ package servicetest
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
@@ -132,6 +133,14 @@ var jobChecks = []check{
 		usage, err := t.svc.Usage(t.ctx, id)
 		if t.ok(err); usage.DiskBytes < 8<<20 {
 			t.Errorf("got %+v", usage)
+		}
+	}},
+	{"TheNodesAreListed", func(t *trial) {
+		id := t.sandbox()
+		list, err := t.svc.ListNodes(t.ctx)
+		t.ok(err)
+		if !slices.ContainsFunc(list.Nodes, func(n api.Node) bool { return strings.HasPrefix(id, n.ID) && n.State == api.NodeUp && n.CPUs > 0 }) {
+			t.Errorf("the node of %s is not in %+v", id, list.Nodes)
 		}
 	}},
 	{"HealthUsageAndMetrics", func(t *trial) {
