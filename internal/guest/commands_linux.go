@@ -156,7 +156,7 @@ func (t *commandTable) makeRoomForProcess() bool {
 		if cmd.log == nil {
 			continue
 		}
-		if count++; oldestEnded < 0 && isClosed(cmd.finished) {
+		if count++; oldestEnded < 0 && isClosed(cmd.finished) && !cmd.awaitsReader() {
 			oldestEnded = i
 		}
 	}
@@ -165,6 +165,12 @@ func (t *commandTable) makeRoomForProcess() bool {
 		count--
 	}
 	return count < api.MaxProcesses
+}
+
+func (cmd *command) awaitsReader() bool {
+	cmd.log.mu.Lock()
+	defer cmd.log.mu.Unlock()
+	return cmd.log.awaited && time.Since(cmd.startedAt) < firstReaderWait
 }
 
 // finish publishes a command's result. It stays in the table only if somebody may come back for it.

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/guest/wire"
 )
 
 func TestCappedKeepsTheHeadAndTailHoweverTheBytesArrive(t *testing.T) {
@@ -75,5 +76,30 @@ func FuzzParseUser(f *testing.F) {
 func TestOverrideEnv(t *testing.T) {
 	if got := overrideEnv([]string{"A=1", "AB=2", "C=3"}, []string{"A=", "D=x=y", "D=z"}); fmt.Sprint(got) != "[A= AB=2 C=3 D=z]" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestAnEndedProcessDoesNotGiveWayBeforeItsFirstReader(t *testing.T) {
+	var table commandTable
+	start := func(id string) (*command, error) {
+		cmd, _, err := table.add(&wire.Exec{ID: id, Key: id, Background: true, WholeOutput: true})
+		return cmd, err
+	}
+	for i := range api.MaxProcesses {
+		cmd, err := start(fmt.Sprint(i))
+		if err != nil {
+			t.Fatal(err)
+		}
+		table.finish(cmd, new(wire.Exit), nil)
+	}
+	if _, err := start("refused"); api.CodeOf(err) != api.CodeTooManyOperations {
+		t.Errorf("with every output unread: %v", err)
+	}
+	table.find("1").log.awaited = false
+	table.find("2").startedAt = table.find("2").startedAt.Add(-firstReaderWait)
+	for _, leaving := range []string{"1", "2"} {
+		if _, err := start("after " + leaving); err != nil || table.find(leaving) != nil || table.find("0") == nil {
+			t.Errorf("process %s alone should have given way: %v", leaving, err)
+		}
 	}
 }
