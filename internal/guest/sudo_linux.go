@@ -46,6 +46,9 @@ func Sudo(args []string) error {
 		}
 		return errors.New("give a command, -i or -s")
 	}
+	if call.user == "" && call.group != "" {
+		call.user = strconv.Itoa(os.Getuid()) // -g alone changes only the group
+	}
 	target, err := files.lookup(strings.TrimPrefix(call.user, "#") + ":" + strings.TrimPrefix(call.group, "#"))
 	if err != nil {
 		return err
@@ -66,7 +69,10 @@ func Sudo(args []string) error {
 	} else if err != nil {
 		return err
 	}
-	return fmt.Errorf("run %q: %w", p.path, unix.Exec(p.path, p.argv, p.env))
+	if err = unix.Exec(p.path, p.argv, p.env); errors.Is(err, unix.ENOEXEC) { // a script with no #! line
+		err = unix.Exec("/bin/sh", slices.Concat([]string{"sh", p.path}, p.argv[1:]), p.env)
+	}
+	return fmt.Errorf("run %q: %w", p.path, err)
 }
 
 var sudoLongOptions = map[string]string{
@@ -146,9 +152,31 @@ func (call *sudoCall) command() []string {
 		argv = append(argv, "-l")
 	}
 	if len(call.argv) > 0 {
-		argv = slices.Concat(argv, []string{"-c", `"$@"`, argv[0]}, call.argv)
+		argv = append(argv, "-c", sudoShellText(call.argv))
 	}
 	return argv
+}
+
+// sudoShellText quotes all but variables, which sudo's -i and -s leave for the shell to expand.
+func sudoShellText(argv []string) string {
+	var text []byte
+	for _, arg := range argv {
+		for _, b := range []byte(arg) {
+			switch lower := b | 0x20; {
+			case b == '\n':
+				text = append(text, "'\n'"...)
+			case b >= 0x80, lower >= 'a' && lower <= 'z', b >= '0' && b <= '9', b == '_', b == '$':
+				text = append(text, b)
+			default:
+				text = append(text, '\\', b)
+			}
+		}
+		if arg == "" {
+			text = append(text, "''"...)
+		}
+		text = append(text, ' ')
+	}
+	return string(text)
 }
 
 func (call *sudoCall) environment(caller, target *user) []string {
