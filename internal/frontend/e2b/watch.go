@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"sync"
-	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 )
@@ -51,12 +50,34 @@ const (
 	maxUnreadChanges = 10000
 	// maxUnreadBytes counts their names and metadata, which a workload chooses.
 	maxUnreadBytes = 4 << 20
-	// watcherEndKept is how long a watcher that has failed waits to say so.
-	watcherEndKept = 10 * time.Minute
+	// maxEndedBytes bounds the watchers that have failed and wait to say so, which no sandbox's limit counts.
+	maxEndedBytes = 64 << 20
 )
 
 // watchers serve the clients that poll. Their keys are watcherKeys.
-type watchers struct{ sync.Map }
+type watchers struct {
+	sync.Map
+
+	mu         sync.Mutex
+	ended      []endedWatcher // oldest first
+	endedBytes int
+}
+
+type endedWatcher struct {
+	key   watcherKey
+	bytes int
+}
+
+// keepEnded makes room for one by forgetting the oldest.
+func (all *watchers) keepEnded(key watcherKey, bytes int) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.ended, all.endedBytes = append(all.ended, endedWatcher{key, bytes}), all.endedBytes+bytes
+	for ; all.endedBytes > maxEndedBytes; all.ended = all.ended[1:] {
+		all.Delete(all.ended[0].key)
+		all.endedBytes -= all.ended[0].bytes
+	}
+}
 
 type watcherKey struct{ sandboxID, id string }
 
@@ -90,10 +111,10 @@ func (c *call) createWatcher(req *watchRequest) (*watcherRequest, error) {
 			return nil
 		})
 		started <- err
-		if w.end(err); !begun || isGone(err) || background.ctx.Err() != nil {
+		if bytes := w.end(err); !begun || isGone(err) || background.ctx.Err() != nil {
 			c.watchers.Delete(key)
 		} else {
-			time.AfterFunc(watcherEndKept, func() { c.watchers.Delete(key) })
+			c.watchers.keepEnded(key, bytes)
 		}
 		w.stop()
 	}()
@@ -122,10 +143,13 @@ func (w *watcher) add(seen *change) error {
 	return nil
 }
 
-func (w *watcher) end(err error) {
+// end returns about how much memory the watcher holds.
+func (w *watcher) end(err error) (bytes int) {
+	const ofAWatcher, ofAChange = 8 << 10, 256
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.err = err
+	return ofAWatcher + w.bytes + len(w.unread)*ofAChange
 }
 
 func (c *call) findWatcher(req *watcherRequest) (*watcher, error) {
