@@ -10,6 +10,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/guest/wire"
 	"github.com/sandlot-rl/sandlot/internal/image"
 	"github.com/sandlot-rl/sandlot/internal/node/admission"
+	"github.com/sandlot-rl/sandlot/internal/service"
 	"github.com/sandlot-rl/sandlot/internal/snapshot"
 )
 
@@ -104,6 +105,9 @@ func (n *Node) wake(ctx context.Context, s *sandbox) (*generation, error) {
 	changing, state, g := s.changing.Load(), s.state(), s.current.Load()
 	if changing || state == api.StatePaused || state == api.StateHibernated || g.guest == nil {
 		if err := n.alter(ctx, s, func(ctx context.Context) error {
+			if state := s.state(); !service.MayWake(ctx) && (state == api.StatePaused || state == api.StateHibernated) {
+				return api.Errorf(api.CodeSandboxNotFound, "sandbox %s is paused", s.id)
+			}
 			err := firstError(n.fence(ctx, s.job()), ctx.Err())
 			if err == nil {
 				err = n.resume(ctx, s, resumedByUse)

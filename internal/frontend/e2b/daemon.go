@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/security/access"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // E2B runs a daemon in each sandbox. Here the front end answers for it, so a workload has none to find or to kill.
@@ -65,6 +66,7 @@ func (c *call) serveDaemon(id string) (err error) {
 		if c.allowAnyOrigin(); c.r.Method == http.MethodOptions {
 			return c.acknowledge(nil)
 		}
+		c.r.Header.Del("Authorization") // the signature does not cover it, and a user decides where a relative path leads
 		if token, err = c.tokenOfSignedURL(); err != nil {
 			return err
 		}
@@ -101,6 +103,8 @@ func (c *call) reachable(id string) (*api.Sandbox, error) {
 	box, err := c.all.Get(c.ctx, id)
 	if isGone(err) || err == nil && box.State != api.StateRunning && (box.State == api.StateLost || !hasFlag(box, labelAutoResume)) {
 		return nil, notRunning(id)
+	} else if err == nil && !hasFlag(box, labelAutoResume) {
+		c.ctx = service.WithoutWaking(c.ctx) // or the call could undo a pause that overtakes it
 	}
 	return box, err
 }

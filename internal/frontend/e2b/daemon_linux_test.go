@@ -102,6 +102,13 @@ func TestProcessStreams(t *testing.T) {
 	}
 	s.equal("a signal", last, `0 {"event":{"end":{"exitCode":-1,"status":"signal: terminated","error":"signal: terminated"}}}`)
 
+	parent, next := s.start("sleep 900 &", "")
+	testenv.Eventually(t, "a command that has left a child behind is killed", func() bool {
+		s.open(process+"SendSignal", "{"+parent+`, "signal": 9}`).Body.Close()
+		return string(s.do(200, process+"List", "{}").body) == "{}"
+	})
+	s.equal("its stream ends", strings.HasPrefix(next(), `0 {"event":{"end":`), true)
+
 	s.streamFails("invalid_argument", s.stream(process+"Start", `{"process": {"cmd": "true", "cwd": "missing"}}`))
 	s.streamFails("not_found", s.stream(process+"Connect", `{"process": {"pid": 99999}}`))
 	s.streamFails("unauthenticated", s.with("Authorization", "Basic Z2hvc3Q6").stream(process+"Start", `{"process": {"cmd": "true"}}`))
@@ -139,6 +146,7 @@ func TestFilesystemCallsAndPolledWatchers(t *testing.T) {
 	s.rpcFails(404, "not_found", filesystem+"CreateWatcher", `{"path": "missing"}`)
 	s.rpcFails(400, "invalid_argument", filesystem+"ListDir", `{"path": "/etc/passwd"}`)
 	s.rpcFails(400, "invalid_argument", filesystem+"Remove", `{}`)
+	s.rpcFails(400, "invalid_argument", filesystem+"Move", `{"destination": "/tmp/home"}`)
 
 	watcher := string(s.do(200, filesystem+"CreateWatcher", `{"path": "a", "recursive": true}`).body)
 	written := s.with("Content-Type", "application/octet-stream", "X-Metadata-Kind", "note").do(200, "POST /files?path=a/b/c&username=user", "text")
@@ -185,6 +193,11 @@ func TestASignedURLFindsItsSandbox(t *testing.T) {
 	got := anybody.restarted(func(*e2b.Options) {}).do(200, "GET "+sign("read", ""), "")
 	r.equal("after a restart", []string{string(got.body), got.Header.Get("Content-Type")}, "[<script> application/octet-stream]")
 	r.equal("in its sandbox", s.sh("cat /tmp/a*"), "<script>")
+
+	s.sh("echo of root >/root/note; echo of user >/home/user/note")
+	sum := sha256.Sum256([]byte("note:read::" + s.handle.text("envdAccessToken")))
+	relative := "GET /files?path=note&signature=v1_" + url.QueryEscape(base64.RawStdEncoding.EncodeToString(sum[:]))
+	r.equal("with a user that was not signed", string(anybody.with("Authorization", "Basic dXNlcjo=").do(200, relative, "").body), "of root\n")
 
 	r.equal("an old one", anybody.do(401, "GET "+sign("read", "1"), "").object("")["message"], "signature is already expired")
 	anybody.fails(401, "POST "+sign("read", ""), "x", "invalid signature")

@@ -47,6 +47,7 @@ type server struct {
 	tokens   *recentTokens
 	samples  *samples
 	watchers watchers
+	turns    turns
 }
 
 // New returns a handler that passes to next each request that is not E2B's.

@@ -98,6 +98,9 @@ type moveRequest struct {
 }
 
 func (c *call) move(req *moveRequest) (*entryReply, error) {
+	if req.Source == "" || req.Destination == "" {
+		return nil, invalid("source and destination are required")
+	}
 	return replyWith(c.svc.Move(c.ctx, c.box.ID, api.MoveRequest{From: fromHome(req.Source), To: fromHome(req.Destination), User: c.user()}))
 }
 

@@ -105,6 +105,11 @@ func (c *call) sendSignal(req *signalRequest) (*empty, error) {
 		return nil, invalid("signal must be SIGNAL_SIGKILL or SIGNAL_SIGTERM")
 	}
 	return c.withProcess(req.Process, func(process *api.Process) error {
-		return c.svc.Signal(c.ctx, c.box.ID, process.ExecID, api.SignalRequest{Signal: signal, LeaderOnly: true})
+		err := c.svc.Signal(c.ctx, c.box.ID, process.ExecID, api.SignalRequest{Signal: signal, LeaderOnly: true})
+		if api.CodeOf(err) == api.CodeExecNotFound && process.Result == nil {
+			// It is listed only because something that it left behind holds its output open.
+			return c.svc.CancelExec(c.ctx, c.box.ID, process.ExecID)
+		}
+		return err
 	})
 }

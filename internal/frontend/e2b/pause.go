@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
@@ -13,24 +14,49 @@ type memoryOption struct {
 	Memory *bool `json:"memory"`
 }
 
+// turns has, by a sandbox's ID, a channel that closes when the pause or connect under way has ended.
+type turns struct{ sync.Map }
+
+// inTurn keeps other pauses and connects from coming between the reading of the sandbox's state and the work.
+func (c *call) inTurn(work func(*api.Sandbox) error) error {
+	id, mine := c.r.PathValue("id"), make(chan struct{})
+	for {
+		other, taken := c.turns.LoadOrStore(id, mine)
+		if !taken {
+			break
+		}
+		select {
+		case <-other.(chan struct{}):
+		case <-c.ctx.Done():
+			return c.ctx.Err()
+		}
+	}
+	defer close(mine)
+	defer c.turns.Delete(id)
+	box, err := c.sandbox()
+	if err != nil {
+		return err
+	}
+	return work(box)
+}
+
 func (c *call) pause() error {
 	var req memoryOption
 	if err := c.decode(&req); err != nil {
 		return err
 	}
-	box, err := c.sandbox()
-	if err != nil {
-		return err
-	} else if box.State != api.StateRunning {
-		return refuse(http.StatusConflict, "sandbox %s is already paused", box.ID)
-	}
-	if isFalse(req.Memory) {
-		if err := c.reboot(box.ID); err != nil {
-			return err
+	return c.inTurn(func(box *api.Sandbox) error {
+		if box.State != api.StateRunning {
+			return refuse(http.StatusConflict, "sandbox %s is already paused", box.ID)
 		}
-	}
-	_, err = c.svc.Pause(c.ctx, box.ID, api.PauseRequest{StopTTL: true})
-	return c.acknowledge(err)
+		if isFalse(req.Memory) {
+			if err := c.reboot(box.ID); err != nil {
+				return err
+			}
+		}
+		_, err := c.svc.Pause(c.ctx, box.ID, api.PauseRequest{StopTTL: true})
+		return c.acknowledge(err)
+	})
 }
 
 // reboot leaves a sandbox running, with its files and none of its processes.
@@ -54,11 +80,7 @@ func (c *call) connect() error {
 	if err := c.decode(&req); err != nil {
 		return err
 	}
-	box, err := c.sandbox()
-	if err != nil {
-		return err
-	}
-	return c.enter(box, req)
+	return c.inTurn(func(box *api.Sandbox) error { return c.enter(box, req) })
 }
 
 // resume is the route that connect has replaced.
@@ -70,16 +92,14 @@ func (c *call) resume() error {
 	if err := c.decode(&req); err != nil {
 		return err
 	}
-	box, err := c.sandbox()
-	switch {
-	case err != nil:
-		return err
-	case box.State == api.StateRunning:
-		return refuse(http.StatusConflict, "sandbox %s is already running", box.ID)
-	case req.AutoPause && box.OnTTL == "":
-		return unsupported("turning autoPause on after a create")
-	}
-	return c.enter(box, req.connectRequest)
+	return c.inTurn(func(box *api.Sandbox) error {
+		if box.State == api.StateRunning {
+			return refuse(http.StatusConflict, "sandbox %s is already running", box.ID)
+		} else if req.AutoPause && box.OnTTL == "" {
+			return unsupported("turning autoPause on after a create")
+		}
+		return c.enter(box, req.connectRequest)
+	})
 }
 
 // enter gives a paused sandbox the timeout, and a running one at least that.
