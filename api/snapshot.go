@@ -37,6 +37,7 @@ type Snapshot struct {
 type SnapshotUpdate struct {
 	Name       string   `json:"name,omitempty" doc:"A first name also ends the expiry that a snapshot has for lack of one."`
 	TTLSeconds *float64 `json:"ttl_seconds,omitempty" doc:"Time from now until it is deleted; 0 is the default of a new snapshot."`
+	Replace    bool     `json:"replace,omitempty" doc:"Delete the snapshot that has the name. At no instant does the name stand for neither."`
 }
 
 // SnapshotListRequest selects one page of snapshots, oldest first. Its fields are those of a ListRequest.

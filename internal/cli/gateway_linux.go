@@ -103,7 +103,7 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 
 	servers := local.NewServers(ctx, log)
 	defer servers.Stop(stopGrace, "the gateway is stopping")
-	servers.Serve(o.entrance.secure(listener), o.entrance.frontEnds(g, opts, node.DefaultGuestPath()))
+	servers.Serve(o.entrance.secure(listener), o.entrance.frontEnds(g, opts, node.DefaultGuestPath(), os.TempDir()))
 	url := o.entrance.url(listener)
 	if err := a.report(map[string]string{"url": url}, []string{"listening on " + url}); err != nil && !errors.Is(ctx.Err(), context.Canceled) {
 		return err

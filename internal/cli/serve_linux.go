@@ -108,7 +108,7 @@ func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door, pod *p
 	identity := link.NewIdentity(key)
 	public, linked := identity.Split(listener)
 	host.Serve(linked, host.Service().Join(identity, opts.Sources))
-	host.Serve(entrance.secure(public), entrance.frontEnds(host.Service(), opts, cmp.Or(cfg.GuestPath, node.DefaultGuestPath())))
+	host.Serve(entrance.secure(public), entrance.frontEnds(host.Service(), opts, cmp.Or(cfg.GuestPath, node.DefaultGuestPath()), cfg.DataDir))
 	stopAnnouncing, err := pod.announce(ctx, host.Service(), listener)
 	if err != nil {
 		return err

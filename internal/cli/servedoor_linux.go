@@ -41,10 +41,10 @@ func (d *door) addFlags(flags *pflag.FlagSet) {
 }
 
 // frontEnds returns all that is served at the door.
-func (d *door) frontEnds(svc service.Service, opts rest.Options, guestPath string) http.Handler {
+func (d *door) frontEnds(svc service.Service, opts rest.Options, guestPath, dataDir string) http.Handler {
 	return e2b.New(svc, rest.New(svc, opts), e2b.Options{
 		Settings: d.e2b, Access: opts.Access, Sources: opts.Sources, RequireSignatures: opts.RequireSignatures, Logger: opts.Logger,
-		GuestPath: guestPath,
+		GuestPath: guestPath, SpoolDir: dataDir,
 	})
 }
 

@@ -132,6 +132,7 @@ func (a *app) snapshotSetCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().Var(nonEmpty{&req.Name}, "name", "call it `NAME`")
+	cmd.Flags().BoolVar(&req.Replace, "replace", false, "remove the snapshot that has that name")
 	cmd.Flags().Var(&ttl, "ttl", "remove it this long from now; 0 is the default of a new snapshot")
 	return cmd
 }

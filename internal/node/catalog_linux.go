@@ -48,17 +48,22 @@ func (n *Node) UpdateSnapshot(ctx context.Context, ref string, req api.SnapshotU
 	}
 	if req.Name == "" && req.TTLSeconds == nil {
 		return nil, invalid("give a name, ttl_seconds or both")
+	} else if req.Replace && req.Name == "" {
+		return nil, invalid("replace needs a name")
 	}
 	return repeatable(ctx, n, "update snapshot "+ref, req, func(call) (*api.Snapshot, error) {
 		old, err := n.GetSnapshot(ctx, ref)
 		if err == nil {
 			err = n.fence(ctx, old.Job)
 		}
+		if rival, missing := n.GetSnapshot(ctx, req.Name); err == nil && req.Replace && missing == nil {
+			err = n.fence(ctx, rival.Job)
+		}
 		if err != nil {
 			return nil, err
 		}
 		leased := n.jobNamed(old.Job).hasLease()
-		return n.snapshots.Update(old.ID, func(r *snapshot.Record) {
+		return n.snapshots.Update(old.ID, req.Replace, func(r *snapshot.Record) {
 			if r.Name = cmp.Or(req.Name, r.Name); req.TTLSeconds != nil || !r.ChosenTTL {
 				setExpiry(r, ttl, leased)
 			}
@@ -92,7 +97,7 @@ func (n *Node) recoverSnapshots() (errs error) {
 		case r.CreatedAt.Before(j.EndedAt):
 			err = n.snapshots.Delete(func(other *snapshot.Record) bool { return other.ID == r.ID })
 		case r.ExpiresAt.IsZero() && !j.hasLease():
-			_, err = n.snapshots.Update(r.ID, func(r *snapshot.Record) { setExpiry(r, 0, false) })
+			_, err = n.snapshots.Update(r.ID, false, func(r *snapshot.Record) { setExpiry(r, 0, false) })
 		}
 		errs = errors.Join(errs, err)
 	}

@@ -169,8 +169,8 @@ func (s *Store) expire(snap *Snapshot) {
 	snap.expiry.Reset(wait)
 }
 
-// Update has change rewrite a listed snapshot's name or expiry.
-func (s *Store) Update(ref string, change func(*Record)) (*api.Snapshot, error) {
+// Update has change rewrite a listed snapshot's name or expiry. With replace, another that has the name is deleted.
+func (s *Store) Update(ref string, replace bool, change func(*Record)) (*api.Snapshot, error) {
 	s.listing.Lock()
 	defer s.listing.Unlock()
 	snap, err := s.Find(ref)
@@ -181,7 +181,12 @@ func (s *Store) Update(ref string, change func(*Record)) (*api.Snapshot, error) 
 	old := snap.Record()
 	r := *old
 	change(&r)
-	if err := s.claimName(r.Name, snap); err != nil {
+	rivals := s.matching(func(other *Snapshot) bool {
+		return replace && other != snap && other.listed && s.byName[r.Name] == other
+	})
+	if len(rivals) > 0 {
+		r.Replaced = rivals[0].ID()
+	} else if err := s.claimName(r.Name, snap); err != nil {
 		return nil, err
 	}
 	unused := r.Name
@@ -193,10 +198,28 @@ func (s *Store) Update(ref string, change func(*Record)) (*api.Snapshot, error) 
 	if r.Name != old.Name {
 		s.dropName(unused, snap)
 	}
+	if err == nil {
+		err = s.unlist(rivals)
+	}
 	if err != nil {
 		return nil, typed(err)
 	}
 	return snap.View(), nil
+}
+
+// finishReplacements deletes each snapshot that has lost its name to another, and is listed still.
+func (s *Store) finishReplacements() error {
+	s.listing.Lock()
+	defer s.listing.Unlock()
+	var losers []*Snapshot
+	for _, snap := range s.matching((*Snapshot).visible) {
+		r := snap.Record()
+		if loser := s.byID[r.Replaced]; loser.visible() && loser.Record().Name == r.Name {
+			s.list(snap)
+			losers = append(losers, loser)
+		}
+	}
+	return s.unlist(losers)
 }
 
 // Delete unlists the snapshots that match. Their disk is freed in the background, once nothing holds them.

@@ -21,6 +21,8 @@ type Record struct {
 	api.Snapshot `json:"snapshot"`
 	// ChosenTTL says that ExpiresAt was asked for, and so outlasts a naming.
 	ChosenTTL bool `json:"chosen_ttl,omitempty"`
+	// Replaced is the ID of the snapshot whose name it took, which a crash may have left listed.
+	Replaced string `json:"replaced,omitempty"`
 	// Settings is what the node needs to start a sandbox like the source.
 	Settings []byte `json:"settings"`
 	// Origin is the call that took it.

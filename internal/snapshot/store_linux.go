@@ -98,7 +98,7 @@ func (s *Store) loadAll() error {
 			return err
 		}
 	}
-	return nil
+	return s.finishReplacements()
 }
 
 func (s *Store) load(path string) error {

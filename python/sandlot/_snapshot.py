@@ -29,9 +29,14 @@ class AsyncSnapshot(Scoped):
         self.info = (await get(self._session, self.id)).info
         return self.info
 
-    async def update(self, *, name: str | None = None, ttl_seconds: float | None = None) -> SnapshotInfo:
-        """Name it, or set how long it has left. A first name ends the expiry that it had for lack of one."""
-        body = {"name": name or ""} | ({} if ttl_seconds is None else {"ttl_seconds": ttl_seconds})
+    async def update(
+        self, *, name: str | None = None, ttl_seconds: float | None = None, replace: bool = False
+    ) -> SnapshotInfo:
+        """Name it, or set how long it has left. A first name ends the expiry that it had for lack of one.
+
+        With `replace`, the snapshot that has the name is deleted.
+        """
+        body = {"name": name or "", "replace": replace} | ({} if ttl_seconds is None else {"ttl_seconds": ttl_seconds})
         self.info = await self._session.record(Call("POST /v1/snapshots/{ref}", self.id, json=body), SnapshotInfo)
         return self.info
 

@@ -1,22 +1,18 @@
 #!/bin/sh
-# Gives an image E2B's account. It needs no package manager and no network.
-set -e
-if ! grep -q '^user:' /etc/passwd; then
-	id=1000
-	while grep -q "^[^:]*:[^:]*:$id:" /etc/passwd /etc/group; do id=$((id + 1)); done
-	shell=/bin/bash
-	[ -x $shell ] || shell=/bin/sh
-	echo "user:x:$id:$id::/home/user:$shell" >>/etc/passwd
-	grep -q '^user:' /etc/group || echo "user:x:$id:" >>/etc/group
-	[ ! -f /etc/shadow ] || echo 'user:*:::::::' >>/etc/shadow
-	mkdir -p /home/user
-	chown $id:$id /home/user
-fi
-mkdir -p /etc/sudoers.d
+# Follows adduser.sh, and gives E2B's account its sudo.
+mkdir -p /etc/sudoers.d /etc/profile.d
 echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
 chmod 440 /etc/sudoers.d/user
 if ! grep -qs 'includedir /etc/sudoers.d' /etc/sudoers || ! command -v sudo >/dev/null; then
 	mkdir -p /usr/local/bin
+	rm -f /usr/local/bin/sudo
 	cp /.e2b-sudo /usr/local/bin/sudo
 	chmod 4755 /usr/local/bin/sudo
+fi
+[ -e /code ] || mkdir -m 777 /code
+# Each command has a login shell, and most profiles would drop the image's PATH.
+if grep -qs profile.d /etc/profile && ! grep -q e2b_path /etc/profile; then
+	profile=$(cat /etc/profile)
+	printf '%s\n' 'e2b_path=$PATH' "$profile" >/etc/profile
+	echo 'PATH=${e2b_path:-$PATH}; unset e2b_path' >/etc/profile.d/00-e2b-path.sh
 fi

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sync/singleflight"
@@ -17,20 +16,24 @@ import (
 )
 
 const (
-	baseName = "base"
+	baseName, defaultUser = "base", "user"
 	// baseImage is under a domain that no registry can have, so that no pull stands in for it.
 	baseImage = "e2b.invalid/base"
 	// sudoInContext is where accountSteps needs the guest program in a build's context.
 	sudoInContext = ".e2b-sudo"
 )
 
-//go:embed account.sh
-var accountScript string
+var (
+	//go:embed adduser.sh
+	addUserScript string
+	//go:embed account.sh
+	accountScript string
+)
 
 // accountSteps are the lines of a Dockerfile that add the account user, and leave it the default.
 func accountSteps() string {
-	_, script, _ := strings.Cut(accountScript, "\n")
-	return "USER 0\nRUN --network=none --mount=type=bind,source=" + sudoInContext + ",target=/.e2b-sudo <<'END'\n" + script + "END\nUSER user\n"
+	return "USER 0\nRUN --network=none --mount=type=bind,source=" + sudoInContext + ",target=/.e2b-sudo " +
+		jsonList("/bin/sh", "-c", addUserScript+accountScript, "sh", defaultUser) + "\nUSER " + defaultUser + "\n"
 }
 
 func (s *server) addSudo(buildContext *tar.Writer) error {
@@ -78,17 +81,17 @@ func (s *server) buildBase() error {
 	return nil
 }
 
-func (c *call) createFromBase(req api.CreateRequest) (box *api.Sandbox, err error) {
-	req.Image = baseImage
+// withBase calls use, which needs baseImage.
+func (c *call) withBase(use func() error) (err error) {
 	for range 2 {
 		if err := c.ensureBase(); err != nil {
-			return nil, err
+			return err
 		}
-		box, err = c.svc.Create(c.repeatable(), req)
+		err = use()
 		if code := api.CodeOf(err); code != api.CodeImageNotFound && code != api.CodeRegistryUnavailable {
 			break
 		}
 		c.base.built.Store(false) // it was removed or evicted
 	}
-	return box, err
+	return err
 }

@@ -33,7 +33,9 @@ type Options struct {
 	RequireSignatures bool
 	// GuestPath is the program that serves as sudo in an image that has none.
 	GuestPath string
-	Logger    *slog.Logger
+	// SpoolDir is on the disk for template builds' uploads, which have no names there.
+	SpoolDir string
+	Logger   *slog.Logger
 }
 
 type server struct {
@@ -44,6 +46,7 @@ type server struct {
 	daemon  map[string]func(*call) error // by path
 
 	base     baseTemplate
+	builds   builds
 	tokens   *recentTokens
 	samples  *samples
 	watchers watchers

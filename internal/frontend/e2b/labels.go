@@ -24,6 +24,10 @@ const (
 
 	// labelUnnamed is on a snapshot whose name was made up.
 	labelUnnamed = "sandlot.e2b.unnamed"
+	// labelBuild has the ID of the build that made a snapshot, and labelRecipe, with a number, each piece of its recipe.
+	labelBuild, labelRecipe = "sandlot.e2b.build", "sandlot.e2b.recipe."
+	// labelNeedsStart is on a snapshot that lacks the processes of its start command.
+	labelNeedsStart = "sandlot.e2b.needs-start"
 )
 
 // maxMetadata leaves room for the labels above, and the project's.

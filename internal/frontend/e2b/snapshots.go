@@ -96,6 +96,7 @@ func (c *call) listSnapshots() error {
 	if err != nil {
 		return err
 	}
+	found = slices.DeleteFunc(found, isBuilt)
 	if name := query.Get("name"); name != "" {
 		name = strings.ToLower(name[strings.LastIndexByte(name, '/')+1:])
 		found = slices.DeleteFunc(found, func(snap api.Snapshot) bool { return !isOfTemplate(snap.Name, name) })

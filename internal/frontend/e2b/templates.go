@@ -6,7 +6,10 @@ import (
 	"errors"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/google/uuid"
 
 	"github.com/sandlot-rl/sandlot/api"
 )
@@ -38,10 +41,17 @@ func isOfTemplate(id, wanted string) bool {
 
 func isBase(template string) bool { return template == baseName || template == baseName+":"+defaultTag }
 
-// findSnapshot returns nil if no snapshot is that template.
+func isBuilt(snap api.Snapshot) bool { return snap.Labels[labelBuild] != "" }
+
+func noTemplate(template string) error {
+	return refuse(http.StatusNotFound, "there is no snapshot or built template %.200q", template)
+}
+
+// findSnapshot returns nil if no snapshot is that template. A build's ID serves as a tag.
 func (c *call) findSnapshot(template string) (*api.Snapshot, error) {
 	refs := []string{template}
-	if name, err := parseTemplateName(template); err == nil && name.String() != template {
+	name, err := parseTemplateName(template)
+	if err == nil && name.String() != template {
 		refs = []string{name.String(), template}
 	}
 	for _, ref := range refs {
@@ -50,57 +60,108 @@ func (c *call) findSnapshot(template string) (*api.Snapshot, error) {
 			return snap, err
 		}
 	}
+	if uuid.Validate(name.tag) == nil {
+		tags, err := c.tagsOf(name.name)
+		if i := slices.IndexFunc(tags, func(snap api.Snapshot) bool { return buildIDOf(&snap) == name.tag }); i >= 0 {
+			return &tags[i], nil
+		}
+		return nil, err
+	}
 	return nil, nil
 }
 
-func (c *call) createFromTemplate(template string, req api.CreateRequest) (*api.Sandbox, error) {
+// withSnapshot passes use what findSnapshot returns, and does so again if a rebuild has replaced that meanwhile.
+func (c *call) withSnapshot(template string, use func(*api.Snapshot) error) error {
+	for tried := ""; ; {
+		snap, err := c.findSnapshot(template)
+		if err != nil {
+			return err
+		}
+		if err = use(snap); api.CodeOf(err) != api.CodeSnapshotNotFound || snap == nil || snap.ID == tried {
+			return err
+		}
+		tried = snap.ID
+	}
+}
+
+func (c *call) createFromTemplate(template string, req api.CreateRequest) (box *api.Sandbox, err error) {
+	create := func() (err error) {
+		box, err = c.svc.Create(c.repeatable(), req)
+		return err
+	}
 	if req.Labels[labelTemplate] = template; isBase(template) {
-		return c.createFromBase(req)
+		req.Image = baseImage
+		err = c.withBase(create)
+		return box, err
 	}
-	snap, err := c.findSnapshot(template)
-	if err != nil {
-		return nil, err
-	} else if snap != nil {
+	err = c.withSnapshot(template, func(snap *api.Snapshot) error {
+		if snap == nil {
+			req.Image, req.Snapshot = template, ""
+			return create()
+		}
 		req.Snapshot = snap.ID
-	} else {
-		req.Image = template
-	}
-	box, err := c.svc.Create(c.repeatable(), req)
+		if err := create(); err != nil || snap.Labels[labelNeedsStart] == "" {
+			return err
+		}
+		return c.startAnew(box, snap, req.TTLSeconds)
+	})
 	if api.CodeOf(err) == api.CodeImageNotFound {
 		return nil, refuse(http.StatusNotFound, "template %.200q not found: it is no snapshot, and %s", template, c.problem(err).Detail)
 	}
 	return box, err
 }
 
+// checkNotAProject refuses a name that would put a snapshot among a project's, which the node calls PROJECT:NAME.
+func (c *call) checkNotAProject(template string) error {
+	if c.caller.Project != "" {
+		return nil
+	}
+	name, _, _ := strings.Cut(template, ":")
+	list, err := c.Access.Projects() // which fails where there can be none
+	if err == nil && slices.ContainsFunc(list.Projects, func(p api.Project) bool { return p.ID == name }) {
+		return invalid("the name %s is a project's: only a key that has a project may give it to a template", name)
+	}
+	return nil
+}
+
 // saveTemplate takes a snapshot, which takes the place of one that has its name.
 func (c *call) saveTemplate(sandboxID string, req api.SnapshotRequest) (*api.Snapshot, error) {
-	snap, err := c.svc.CreateSnapshot(c.ctx, sandboxID, req)
-	if api.CodeOf(err) != api.CodeSnapshotExists {
-		return snap, err
-	}
+	const outlivesTheNaming = 3600 // and ends what a crash leaves
 	name := req.Name
-	req.Name = ""
+	if err := c.checkNotAProject(name); err != nil {
+		return nil, err
+	}
+	req.Name, req.TTLSeconds = "", outlivesTheNaming
 	unnamed, err := c.svc.CreateSnapshot(c.ctx, sandboxID, req)
 	if err != nil {
 		return nil, err
 	}
 	ctx := context.WithoutCancel(c.ctx)
-	if err = c.svc.DeleteSnapshot(ctx, name); err == nil {
-		snap, err = c.svc.UpdateSnapshot(ctx, unnamed.ID, api.SnapshotUpdate{Name: name})
-	}
+	snap, err := c.svc.UpdateSnapshot(ctx, unnamed.ID, api.SnapshotUpdate{Name: name, Replace: true, TTLSeconds: new(0.0)})
 	if err != nil {
 		return nil, errors.Join(err, c.svc.DeleteSnapshot(ctx, unnamed.ID))
 	}
 	return snap, nil
 }
 
-func (c *call) deleteTemplate() error {
-	template := c.r.PathValue("template")
-	snap, err := c.findSnapshot(template)
-	if err != nil {
-		return err
-	} else if snap == nil {
-		return refuse(http.StatusNotFound, "there is no snapshot or built template %.200q", template)
+// resolve returns the snapshots that a template stands for: with a bare name, those of all its tags.
+func (c *call) resolve(template string) ([]api.Snapshot, error) {
+	if !strings.Contains(template, ":") {
+		if tags, err := c.tagsOf(strings.ToLower(template)); err != nil || len(tags) > 0 {
+			return tags, err
+		}
 	}
-	return c.acknowledge(c.svc.DeleteSnapshot(c.ctx, snap.ID))
+	snap, err := c.findSnapshot(template)
+	if snap == nil {
+		return nil, cmp.Or(err, noTemplate(template))
+	}
+	return []api.Snapshot{*snap}, nil
+}
+
+func (c *call) deleteTemplate() error {
+	found, err := c.resolve(c.r.PathValue("template"))
+	for _, snap := range found {
+		err = errors.Join(err, c.svc.DeleteSnapshot(c.ctx, cmp.Or(snap.Name, snap.ID)))
+	}
+	return c.acknowledge(err)
 }

@@ -110,7 +110,12 @@ var snapshotChecks = []check{
 		t.equal("a naming ends the expiry", renamed.ExpiresAt.IsZero(), true)
 		t.ok(errorOf(t.svc.UpdateSnapshot(t.ctx, "base", api.SnapshotUpdate{TTLSeconds: new(0.05)})))
 		testenv.Eventually(t, "it has expired", func() bool { return api.CodeOf(errorOf(t.svc.GetSnapshot(t.ctx, "base"))) == api.CodeSnapshotNotFound })
-		t.snapshot(id, api.SnapshotRequest{Name: "base"})
+		replaced := t.snapshot(id, api.SnapshotRequest{Name: "base"})
+		for _, name := range []string{"base", "base", "later"} {
+			t.ok(errorOf(t.svc.UpdateSnapshot(t.ctx, plain.ID, api.SnapshotUpdate{Name: name, Replace: true})))
+			t.ok(errorOf(t.svc.GetSnapshot(t.ctx, name)))
+		}
+		t.fails("a replaced one", errorOf(t.svc.GetSnapshot(t.ctx, replaced.ID)), api.CodeSnapshotNotFound)
 		t.ok(t.svc.DeleteSnapshot(t.ctx, "later"))
 		t.ok(t.svc.DeleteSnapshot(t.ctx, "later"))
 		t.fails("a deleted one", errorOf(t.svc.GetSnapshot(t.ctx, plain.ID)), api.CodeSnapshotNotFound)

@@ -38,6 +38,6 @@ export async function watchMethods() {
   const watcher = await sandbox.files.watchDir('/tmp', () => {})
   await Promise.all([command.wait(), watcher.stop()])
   await sandbox.kill()
-  const parts = [sandbox, sandbox.commands, command, sandbox.files, watcher, sandbox.pty, sandbox.git, sdk.Sandbox.list(), sandbox.listSnapshots()]
+  const parts = [sandbox, sandbox.commands, command, sandbox.files, watcher, sandbox.pty, sandbox.git, sdk.Sandbox.list(), sandbox.listSnapshots(), sdk.Template()]
   for (const type of [...parts.map((part) => part.constructor), Object.getPrototypeOf(sdk.Sandbox)]) watch(type)
 }
