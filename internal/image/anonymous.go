@@ -2,7 +2,11 @@
 
 package image
 
-import "context"
+import (
+	"context"
+
+	"github.com/sandlot-rl/sandlot/internal/catalog"
+)
 
 type anonymousKey struct{}
 
@@ -16,14 +20,14 @@ func isAnonymous(ctx context.Context) bool { return ctx.Value(anonymousKey{}) !=
 // pullKey keeps an anonymous caller out of a pull that has credentials.
 func pullKey(ref reference, anonymous bool) string {
 	if anonymous && ref.short != hostName {
-		return "anonymous " + ref.short
+		return "anonymous " + ref.short + ref.at
 	}
-	return ref.short
+	return ref.short + ref.at
 }
 
 func (s *Store) wasImported(short string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	rec := s.images[short]
-	return s.evicted[short] || s.tier.away[short] != nil || rec != nil && rec.Source != sourceRegistry
+	return s.evicted[short] || s.tier.away[short] != nil || rec != nil && rec.Source != sourceRegistry || s.catalog.Get(catalog.Image, short).IsMade()
 }

@@ -65,10 +65,10 @@ func (s *Store) spool(r io.Reader) (*archive, error) {
 	a := &archive{file: file}
 	if err = os.Remove(file.Name()); err == nil {
 		// The wrapper keeps the file's ReadFrom, with its small buffer, out of the way.
-		a.size, err = io.CopyBuffer(struct{ io.Writer }{file}, io.LimitReader(r, s.budget), make([]byte, 256<<10))
+		a.size, err = io.CopyBuffer(struct{ io.Writer }{file}, io.LimitReader(r, s.budget.Load()), make([]byte, 256<<10))
 	}
-	if err == nil && a.size == s.budget {
-		err = api.Errorf(api.CodeNodeDiskFull, "the archive does not fit in the image store's budget of %s", humanize.IBytes(uint64(s.budget)))
+	if err == nil && a.size == s.budget.Load() {
+		err = api.Errorf(api.CodeNodeDiskFull, "the archive does not fit in the image store's budget of %s", humanize.IBytes(uint64(s.budget.Load())))
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())

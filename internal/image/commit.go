@@ -20,12 +20,12 @@ func (s *Store) commit(rec *record) (*Lease, error) {
 		return nil, err
 	}
 	defer admitted()
-	if rec.returns == nil && rec.wanted == nil {
+	if rec.returns == nil && !rec.Copied {
 		rec.AddedAt = time.Now().UTC()
 	}
 	var fresh []*storedLayer
 	s.mu.Lock()
-	if old := s.images[rec.Name]; old != nil && old.ID == rec.ID && rec.wanted == nil {
+	if old := s.images[rec.Name]; old != nil && old.ID == rec.ID && !rec.Copied {
 		rec.AddedAt = old.AddedAt
 	}
 	for _, l := range rec.stack {
@@ -50,7 +50,7 @@ func (s *Store) commit(rec *record) (*Lease, error) {
 		return nil, err
 	}
 	if rec.wanted != nil {
-		if err := rec.wanted(); err != nil {
+		if err := rec.wanted(rec); err != nil {
 			return nil, err
 		}
 	}
@@ -67,7 +67,7 @@ func (s *Store) commit(rec *record) (*Lease, error) {
 		return nil, err
 	}
 	// The name has moved on disk, so it moves in memory whatever follows.
-	err = errors.Join(removeIfPresent(file+evictedSuffix), syncPaths(s.dir.images()))
+	err = errors.Join(removeIfPresent(file+evictedSuffix), syncPaths(s.dir.images()), s.shareImport(rec))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, l := range fresh {

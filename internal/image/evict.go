@@ -33,10 +33,11 @@ func (s *Store) evict() {
 	for _, l := range s.layers {
 		s.noteIfUnused(l) // also those that Open found and nobody has held
 	}
-	victims := s.chooseVictims(s.budget, false)
+	victims := s.chooseVictims(s.budget.Load(), false)
+	lost := map[*record]bool{}
 	for _, rec := range victims {
 		s.uninstall(rec)
-		if rec.Source == sourceImport {
+		if lost[rec] = s.isPrecious(rec); lost[rec] {
 			s.evicted[rec.Name] = true
 		}
 	}
@@ -47,7 +48,7 @@ func (s *Store) evict() {
 	for _, rec := range victims {
 		s.log.Info("evicting an image", "image", rec.Name, "source", rec.Source)
 		var err error
-		if file := s.dir.recordFile(rec.Name); rec.Source == sourceImport {
+		if file := s.dir.recordFile(rec.Name); lost[rec] {
 			err = os.Rename(file, file+evictedSuffix) // needs no room on a full disk
 		} else {
 			err = os.Remove(file)
@@ -81,17 +82,17 @@ func (s *Store) chooseVictims(budget int64, moving bool) []*record {
 		return nil
 	}
 	finished -= s.bytesOfRunningBuilds()
-	loses := func(rec *record) bool { return rec.Source == sourceImport && !moving }
+	loses := map[*record]bool{}
 	mayLose := !s.tier.shelf.Accepts() && finished > budget
 	var candidates []*record
 	for _, rec := range s.images {
-		if s.leases[rec.ID] == 0 && (rec.Source == sourceRegistry || rec.Source == sourceStep || rec.Source == sourceImport && (moving || mayLose)) {
+		if loses[rec] = !moving && s.isPrecious(rec); s.leases[rec.ID] == 0 && rec.Source != sourceBuiltin && (!loses[rec] || mayLose) {
 			candidates = append(candidates, rec)
 		}
 	}
 	rank := map[bool]int{false: 0, true: 1}
 	slices.SortFunc(candidates, func(a, b *record) int {
-		return cmp.Or(rank[loses(a)]-rank[loses(b)], a.lastUse.Compare(b.lastUse))
+		return cmp.Or(rank[loses[a]]-rank[loses[b]], a.lastUse.Compare(b.lastUse))
 	})
 
 	var victims []*record
@@ -100,7 +101,7 @@ func (s *Store) chooseVictims(budget int64, moving bool) []*record {
 		return dropped[l] == l.images && (l.pins == 0 || moving && s.isOnlyCopied(l))
 	}
 	for _, rec := range candidates {
-		if all <= budget || loses(rec) && finished <= budget {
+		if all <= budget || loses[rec] && finished <= budget {
 			break
 		}
 		victims = append(victims, rec)

@@ -99,7 +99,7 @@ func (s *Store) yieldKeeps(name string) {
 
 // makeRoom ends keeps, the newest first, until what is pinned or being written fits the budget. It needs s.mu.
 func (s *Store) makeRoom() {
-	for k := &s.keeping; s.busyBytes() > s.budget && k.order.Len() > 0; {
+	for k := &s.keeping; s.busyBytes() > s.budget.Load() && k.order.Len() > 0; {
 		s.yieldKeeps(k.order.Back().Value.(*Keep).name)
 	}
 }
@@ -108,7 +108,7 @@ func (s *Store) makeRoom() {
 func (s *Store) HasRoomToKeep() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.busyBytes() < s.budget/4*3
+	return s.busyBytes() < s.budget.Load()/4*3
 }
 
 // ShortName returns a name as listings spell it.
@@ -153,7 +153,7 @@ func (s *Store) AcquireWatched(ctx context.Context, name string, progress func(a
 		case <-time.After(wait):
 		}
 		s.imageWork.mu.Lock()
-		pull := s.imageWork.running[pullKey(ref, isAnonymous(ctx))]
+		pull := s.imageWork.running[pullKey(s.located(ref), isAnonymous(ctx))]
 		s.imageWork.mu.Unlock()
 		if pull != nil {
 			report(ctx, pull, progress)

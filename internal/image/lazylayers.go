@@ -26,20 +26,14 @@ const (
 
 // openLazy comes before load.
 func (s *Store) openLazy(opts Options) (err error) {
-	var spoolBytes int64
-	if len(opts.Peers) > 0 {
-		spoolBytes = s.budget / spoolShare
-		s.budget -= spoolBytes
-	}
 	if err := s.openLazyRepository(opts.LazyRepository); err != nil {
 		return err
 	}
 	s.noLazy, s.mounted = opts.NoLazy, opts.Mounted
 	s.evictSoon, s.disarmSoon, s.settled = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
 	s.settle = sync.OnceFunc(func() { close(s.settled) })
-	s.fetcher = fetch.New(fetch.Options{
-		Registry: s.registry, NodeID: opts.NodeID, Peers: opts.Peers, Dir: s.dir.newSpool(), DiskBytes: spoolBytes, Logger: s.log,
-	})
+	s.fetcher = fetch.New(fetch.Options{Registry: s.registry, NodeID: opts.NodeID, Peers: opts.Peers, Dir: s.dir.newSpool(), Logger: s.log})
+	s.spoolForPeers()
 	if opts.Waiting == nil {
 		opts.Waiting = func(int) func(error) { return func(error) {} }
 	}
@@ -104,13 +98,13 @@ func (s *Store) grower(l *storedLayer) func(int64) error {
 			return api.Errorf(api.CodeImageNotFound, "its layer has left the store")
 		}
 		if !s.makeRoomFor(bytes) {
-			return api.Errorf(api.CodeNodeDiskFull, "the image store's budget of %s is all in use", humanize.IBytes(uint64(s.budget)))
+			return api.Errorf(api.CodeNodeDiskFull, "the image store's budget of %s is all in use", humanize.IBytes(uint64(s.budget.Load())))
 		}
 		l.filled, l.facts.Bytes, s.bytes.stored = l.filled+bytes, l.facts.Bytes+bytes, s.bytes.stored+bytes
 		if l.pins > 0 {
 			s.bytes.pinned += bytes
 		}
-		if s.bytes.stored+s.bytes.staged > s.budget {
+		if s.bytes.stored+s.bytes.staged > s.budget.Load() {
 			nudge(s.evictSoon)
 		}
 		return nil
@@ -122,7 +116,7 @@ func (s *Store) makeRoomFor(bytes int64) bool {
 	s.bytes.staged += bytes
 	defer func() { s.bytes.staged -= bytes }()
 	s.makeRoom()
-	return s.busyBytes() <= s.budget
+	return s.busyBytes() <= s.budget.Load()
 }
 
 // factsOf returns the facts as they are stored. A lazy layer's size changes, so they are not read without s.mu.

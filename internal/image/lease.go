@@ -56,12 +56,12 @@ func (l *Lease) LayerIDs() (ids []string) {
 
 // Acquire leases an image, pulling it if it is missing. For a present image it does no I/O, unless that is
 // lazy and has long been idle.
-func (s *Store) Acquire(ctx context.Context, name string) (*Lease, error) {
-	// Most callers use the short spelling, which needs no parsing.
-	if lease := s.leasePresent(name, isAnonymous(ctx)); lease != nil {
-		return lease, nil
+func (s *Store) Acquire(ctx context.Context, name string) (lease *Lease, err error) {
+	if versions, given := ctx.Value(versionsKey{}).(Versions); given && name != hostName {
+		lease, err = s.acquireSettled(ctx, name, versions)
+	} else if lease = s.leasePresent(name, isAnonymous(ctx)); lease == nil { // most use the short spelling, which needs no parsing
+		lease, err = s.acquire(ctx, name)
 	}
-	lease, err := s.acquire(ctx, name)
 	if err != nil {
 		return nil, typed("image "+name, err)
 	}
@@ -80,11 +80,11 @@ func (s *Store) acquire(ctx context.Context, name string) (*Lease, error) {
 	s.mu.Lock()
 	evicted := s.evicted[ref.short]
 	s.mu.Unlock()
-	switch {
+	switch ref = s.located(ref); {
 	case evicted:
 		// A registry's image of the same name would be somebody else's.
 		return nil, api.Errorf(api.CodeImageNotFound, "it was imported, then evicted to keep the store within its disk budget: import it again")
-	case s.noPull && ref.short != hostName:
+	case s.noPull && ref.short != hostName && ref.at == "":
 		return nil, api.Errorf(api.CodeImageNotFound, "it is not in the store, and pulling on demand is off")
 	}
 	ctx, end, err := s.begin(ctx)
@@ -99,7 +99,7 @@ func (s *Store) acquire(ctx context.Context, name string) (*Lease, error) {
 		if ref.short == hostName {
 			return s.makeHost(ctx)
 		}
-		return s.pull(ctx, ref, anonymous, progress)
+		return s.pullMissing(ctx, ref, anonymous, progress)
 	})
 	defer flight.leave()
 	shared, err := flight.wait(ctx)

@@ -30,6 +30,8 @@ type reference struct {
 	// short is the same for every spelling. It leaves out the default registry and tag, so images
 	// keep their names when the default registry changes.
 	short string
+	// at, unless empty, is the digest to fetch in place of the tag.
+	at string
 }
 
 func (r reference) byDigest() bool {
@@ -73,7 +75,7 @@ func (n naming) parse(text string) (reference, error) {
 		}
 		short = registry + "/" + short
 	}
-	parsed := reference{ref, short}
+	parsed := reference{Reference: ref, short: short}
 	if parsed.byDigest() {
 		parsed.short += "@" + ref.Identifier()
 	} else if ref.Identifier() != name.DefaultTag {

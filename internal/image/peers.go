@@ -7,7 +7,25 @@ import (
 	"io"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/image/fetch"
 )
+
+// SetPeers replaces the peers that were learnt of. Those of the Options stay.
+func (s *Store) SetPeers(peers []fetch.Peer) {
+	s.fetcher.SetPeers(peers)
+	s.spoolForPeers()
+}
+
+// spoolForPeers gives them their share of the budget, for good, if there are any.
+func (s *Store) spoolForPeers() {
+	if s.fetcher.HasPeers() {
+		s.spoolOnce.Do(func() {
+			share := s.budget.Load() / spoolShare
+			s.budget.Add(-share)
+			s.fetcher.Spool(share)
+		})
+	}
+}
 
 // ServePeer returns a part of a blob, or the record of what was read in a lazy layer.
 func (s *Store) ServePeer(ctx context.Context, req api.BlobRequest) ([]byte, error) {

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/catalog"
 )
 
 const pinsVersion = 1
@@ -58,6 +59,9 @@ func (s *Store) Pin(ctx context.Context, name string, progress func(api.PullProg
 		return nil, err
 	}
 	if err = lease.fetchRest(ctx, pulled, progress); err == nil {
+		err = lease.Share()
+	}
+	if err == nil {
 		err = s.setPin(lease.Name, true)
 	}
 	if lease.Release(); err != nil {
@@ -87,14 +91,24 @@ func (s *Store) setPin(name string, pinned bool) error {
 	defer end()
 	s.disk.Lock()
 	defer s.disk.Unlock()
-	s.mu.Lock()
-	names := maps.Clone(s.keeping.pinned)
-	s.mu.Unlock()
-	if names[name] == pinned {
-		return nil
+	if e := s.catalog.Get(catalog.Pin, name); e.Stands() != pinned {
+		e.Gone = !pinned
+		if err := s.catalog.Set(e); err != nil {
+			return err
+		}
 	}
-	if names[name] = true; !pinned {
-		delete(names, name)
+	return s.writePins(map[string]bool{name: pinned})
+}
+
+// writePins needs the caller to hold s.disk.
+func (s *Store) writePins(changes map[string]bool) error {
+	s.mu.Lock()
+	before := s.keeping.pinned // which is replaced, never changed
+	s.mu.Unlock()
+	names := maps.Clone(before)
+	maps.Copy(names, changes)
+	if maps.DeleteFunc(names, func(_ string, pinned bool) bool { return !pinned }); maps.Equal(names, before) {
+		return nil
 	}
 	drafts, err := os.MkdirTemp(s.dir.tmp(), "pins-")
 	if err != nil {
@@ -110,7 +124,9 @@ func (s *Store) setPin(name string, pinned bool) error {
 	}
 	s.mu.Lock()
 	s.keeping.pinned = names
-	s.syncKeeping(name)
+	for name := range changes {
+		s.syncKeeping(name)
+	}
 	s.mu.Unlock()
 	return syncPaths(string(s.dir))
 }

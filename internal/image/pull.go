@@ -4,6 +4,7 @@ package image
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"time"
@@ -46,11 +47,14 @@ func (s *Store) watchPull(ctx context.Context, name string, whole bool, progress
 	if anonymous && s.wasImported(ref.short) {
 		return nil, api.Errorf(api.CodeForbidden, "the node's operator imported an image of that name, which this pull would replace")
 	}
-	flight, _ := s.imageWork.join(pullKey(ref, anonymous), func(ctx context.Context, m *meter) (*Lease, error) { return s.pull(ctx, ref, anonymous, m) })
+	flight, _ := s.imageWork.join(pullKey(ref, anonymous), func(ctx context.Context, m *meter) (*Lease, error) { return s.pull(ctx, ref, anonymous, m, nil) })
 	if progress != nil {
 		report(ctx, flight, progress)
 	}
 	lease, err := flight.wait(ctx)
+	if err == nil {
+		err = lease.Share()
+	}
 	if err == nil && whole {
 		err = lease.fetchRest(ctx, flight.progress.read(), progress)
 	}
@@ -99,7 +103,7 @@ func sample(ctx context.Context, m *meter, done <-chan struct{}, progress func(a
 	}
 }
 
-func (s *Store) pull(ctx context.Context, ref reference, anonymous bool, progress *meter) (*Lease, error) {
+func (s *Store) pull(ctx context.Context, ref reference, anonymous bool, progress *meter, wanted func(*record) error) (*Lease, error) {
 	b, from, err := s.resolve(ctx, ref, anonymous)
 	if err != nil {
 		return nil, err
@@ -114,7 +118,7 @@ func (s *Store) pull(ctx context.Context, ref reference, anonymous bool, progres
 		}
 		rec, err := a.fromBlueprint(ctx, ref.short, sourceRegistry, b)
 		if err == nil {
-			rec.Restricted, rec.origins = from.repo.SignedIn, []trust.Origin{origin}
+			rec.Restricted, rec.origins, rec.wanted = from.repo.SignedIn, []trust.Origin{origin}, wanted
 		}
 		return rec, err
 	})
@@ -130,8 +134,8 @@ func (s *Store) resolve(ctx context.Context, ref reference, anonymous bool) (_ *
 		return nil, from, err
 	}
 	var document []byte
-	if ref.byDigest() {
-		top := descriptor{Digest: ref.Identifier()}
+	if ref.byDigest() || ref.at != "" {
+		top := descriptor{Digest: cmp.Or(ref.at, ref.Identifier())}
 		if err = top.check(); err == nil {
 			document, err = from.manifest(ctx, top)
 		}

@@ -47,8 +47,21 @@ func (s *Store) checkStillAway(rec *record) error {
 	return nil
 }
 
-// leaseKnown leases an image that is on disk or away, whatever the policy says of it. It returns nil if there is none.
+// leaseKnown leases an image that is on disk, away or made by another node, whatever the policy says of it. It returns nil if there is none.
 func (s *Store) leaseKnown(ctx context.Context, short string) (*Lease, error) {
+	if lease, err := s.leaseOwn(ctx, short); lease != nil || err != nil {
+		return lease, err
+	}
+	lease, err := s.leaseCopy(ctx, short)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if errors.Is(err, ErrNoCopy) && s.evicted[short] {
+		return nil, nil
+	}
+	return lease, err
+}
+
+func (s *Store) leaseOwn(ctx context.Context, short string) (*Lease, error) {
 	for {
 		s.mu.Lock()
 		rec, away := s.images[short], s.tier.away[short]

@@ -38,8 +38,8 @@ func (s *Store) receive(ctx context.Context, p *Parcel, from LayerSource, wanted
 		return nil, invalid("it has no name that this node can give it")
 	}
 	rec := *p.Image
-	if rec.wanted, rec.origins = wanted, p.origins(); wanted == nil {
-		rec.wanted = func() error { return nil }
+	if rec.Copied, rec.origins = true, p.origins(); wanted != nil {
+		rec.wanted = func(*record) error { return wanted() }
 	}
 	if err := s.trust.checkOrigins(rec.origins); err != nil && rec.Source != sourceStep {
 		return nil, err
@@ -54,15 +54,25 @@ func (s *Store) receive(ctx context.Context, p *Parcel, from LayerSource, wanted
 		if err := a.fromParcel(ctx, p, from); err != nil {
 			return nil, err
 		}
-		stack := make([]*storedLayer, len(rec.LayerIDs))
-		for i, id := range rec.LayerIDs {
-			if stack[i] = a.keep(s.pin(id)); stack[i] == nil {
-				return nil, invalid("its layer %.100q was not listed", id)
-			}
+		if err := rec.stackFrom(a.pinned); err != nil {
+			return nil, err
 		}
-		rec.setStack(stack)
 		return &rec, s.adoptDossiers(p)
 	})
+}
+
+// stackFrom finds the layers of a record that has come from another store.
+func (r *record) stackFrom(pinned []*storedLayer) error {
+	var stack []*storedLayer
+	for _, id := range r.LayerIDs {
+		i := slices.IndexFunc(pinned, func(l *storedLayer) bool { return l.ID == id })
+		if i < 0 {
+			return invalid("its layer %.100q was not listed", id)
+		}
+		stack = append(stack, pinned[i])
+	}
+	r.setStack(stack)
+	return nil
 }
 
 // ReceiveLayers stores a parcel's layers and what is known of its images, also through a power cut, and names

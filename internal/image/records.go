@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/catalog"
 	"github.com/sandlot-rl/sandlot/internal/image/trust"
 )
 
@@ -34,14 +35,16 @@ type record struct {
 	OnHost bool `json:"on_host,omitempty"`
 	// Restricted marks an image that was pulled with credentials.
 	Restricted bool `json:"restricted,omitempty"`
+	// Copied marks an image that came from another node.
+	Copied bool `json:"copied,omitempty"`
 
 	stack  []*storedLayer
 	layers []Layer // shared by all leases
 
 	origins []trust.Origin // for its dossier; nil if its source says all
 	returns *awayImage     // what it takes the place of, if it comes back from the tier repository
-	// wanted is set on a copy from another store. It is asked under Store.disk, just before the name moves.
-	wanted func() error
+	// wanted, unless nil, is asked under Store.disk just before the name moves.
+	wanted func(*record) error
 
 	// Guarded by Store.mu.
 	lastUse, savedUse time.Time
@@ -70,6 +73,9 @@ func (s *Store) install(rec *record) {
 		l.images++
 	}
 	if old := s.images[rec.Name]; old != nil {
+		if old.ID != rec.ID {
+			s.retire(old)
+		}
 		s.uninstall(old)
 	}
 	s.images[rec.Name] = rec
@@ -154,31 +160,53 @@ func (s *Store) remove(name string) error {
 	return nil
 }
 
-func (s *Store) forget(name string) (err error) {
+// CheckRemoval fails as Remove would now.
+func (s *Store) CheckRemoval(name string) error {
+	ref, err := s.names.parseUnreserved(name)
+	if err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		err = s.checkRemoval(ref.short)
+	}
+	if err != nil {
+		return typed("remove image "+name, err)
+	}
+	return nil
+}
+
+// checkRemoval needs s.mu.
+func (s *Store) checkRemoval(name string) error {
+	switch rec := s.images[name]; {
+	case s.named(name) == nil && !s.evicted[name] && !s.catalog.Get(catalog.Image, name).Stands():
+		return api.Errorf(api.CodeImageNotFound, "the store has no such image")
+	case rec != nil && s.leases[rec.ID] > 0:
+		return api.Errorf(api.CodeImageInUse, "sandboxes using it: %d", s.leases[rec.ID])
+	case rec != nil && s.keeping.pinned[name]:
+		return errPinned
+	}
+	return nil
+}
+
+func (s *Store) forget(name string) error {
 	s.disk.Lock()
 	defer s.disk.Unlock()
 	s.mu.Lock()
-	switch rec := s.images[name]; {
-	case s.tier.away[name] != nil:
+	err := s.checkRemoval(name)
+	if err == nil {
 		delete(s.tier.away, name)
-	case rec == nil && !s.evicted[name]:
-		err = api.Errorf(api.CodeImageNotFound, "the store has no such image")
-	case rec == nil:
 		delete(s.evicted, name)
-	case s.leases[rec.ID] > 0:
-		err = api.Errorf(api.CodeImageInUse, "sandboxes using it: %d", s.leases[rec.ID])
-	case s.keeping.pinned[name]:
-		err = errPinned
-	default:
-		s.yieldKeeps(name)
-		s.uninstall(rec)
+		if rec := s.images[name]; rec != nil {
+			s.yieldKeeps(name)
+			s.retire(rec)
+			s.uninstall(rec)
+		}
 	}
 	s.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	file := s.dir.recordFile(name)
-	return errors.Join(removeIfPresent(file+evictedSuffix), removeIfPresent(file), syncPaths(s.dir.images()))
+	file, gone := s.dir.recordFile(name), catalog.Entry{Key: catalog.Key{Kind: catalog.Image, Name: name}, Gone: true}
+	return errors.Join(removeIfPresent(file+evictedSuffix), removeIfPresent(file), syncPaths(s.dir.images()), s.catalog.Set(gone))
 }
 
 // saveUse lets the order of eviction outlast a restart, without a write for each Acquire.

@@ -61,10 +61,7 @@ func (s *Store) report(ctx context.Context, name string, again bool) (scan *api.
 func (s *Store) idOf(ctx context.Context, short string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	rec := s.images[short]
-	if away := s.tier.away[short]; away != nil {
-		rec = &away.record
-	}
+	rec := s.named(short)
 	if rec == nil || rec.Restricted && isAnonymous(ctx) {
 		return ""
 	}

@@ -53,8 +53,8 @@ func (s *Store) spill() {
 		if s.tier.outage != nil || s.ctx.Err() != nil {
 			return nil, lastUse
 		}
-		for _, rec := range s.chooseVictims(s.budget, true) {
-			if rec.Source == sourceImport {
+		for _, rec := range s.chooseVictims(s.budget.Load(), true) {
+			if s.isPrecious(rec) {
 				return rec, rec.lastUse
 			}
 		}
@@ -163,7 +163,7 @@ func (s *Store) checkRoom() error {
 	if s.tier.outage == nil {
 		return nil
 	}
-	if wanted, _ := s.wantedBytes(); wanted <= s.budget {
+	if wanted, _ := s.wantedBytes(); wanted <= s.budget.Load() {
 		return nil
 	}
 	return api.Errorf(api.CodeNodeDiskFull, "the image store is full, and no image can make way: %w", s.tier.outage)
@@ -211,11 +211,11 @@ func (s *Store) copyAhead() {
 		return
 	}
 	s.mu.Lock()
-	next := s.chooseVictims(s.budget/4*3, true)
+	next := s.chooseVictims(s.budget.Load()/4*3, true)
 	s.mu.Unlock()
 	for _, rec := range next {
 		s.tier.moving.Lock()
-		if rec.Source == sourceImport && !s.hasCopies(rec) && !s.tierIsOut() {
+		if s.isPrecious(rec) && !s.hasCopies(rec) && !s.tierIsOut() {
 			s.copyOut(rec)
 		}
 		s.tier.moving.Unlock()

@@ -77,11 +77,11 @@ func (r *reservation) grow(bytes int64) error {
 	s.makeRoom()
 	needed, wanted := s.busyBytes(), s.bytes.stored+s.bytes.staged
 	s.mu.Unlock()
-	if needed > s.budget {
+	if needed > s.budget.Load() {
 		return api.Errorf(api.CodeNodeDiskFull, "it does not fit in the image store's budget of %s, of which %s is in use or being fetched",
-			humanize.IBytes(uint64(s.budget)), humanize.IBytes(uint64(needed-r.bytes)))
+			humanize.IBytes(uint64(s.budget.Load())), humanize.IBytes(uint64(needed-r.bytes)))
 	}
-	if wanted > s.budget && r.bytes >= r.nextEviction {
+	if wanted > s.budget.Load() && r.bytes >= r.nextEviction {
 		r.nextEviction = r.bytes + evictStepBytes
 		s.evict()
 		s.sweep() // writing must not outrun deleting

@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/catalog"
 	"github.com/sandlot-rl/sandlot/internal/image/fetch"
 	"github.com/sandlot-rl/sandlot/internal/image/layer"
 	"github.com/sandlot-rl/sandlot/internal/image/lazy"
@@ -65,12 +66,15 @@ type Options struct {
 	// Peers are asked before a registry. NodeID tells this node from them.
 	Peers  []fetch.Peer
 	NodeID string
+	// Catalog and Cluster, if given, have names mean the same as on other nodes.
+	Catalog *catalog.Table
+	Cluster Cluster
 }
 
 // Store is the images of one node. It is safe for concurrent use, and its errors are *api.Error.
 type Store struct {
 	dir      layout
-	budget   int64
+	budget   atomic.Int64 // less the spool's share, once there are peers
 	noPull   bool
 	names    naming
 	log      *slog.Logger
@@ -78,6 +82,8 @@ type Store struct {
 	hostRoot string
 	tier     tiering
 	trust    *vetting
+	catalog  *catalog.Table
+	cluster  Cluster
 
 	lazy           *lazy.Host
 	fetcher        *fetch.Fetcher
@@ -90,6 +96,7 @@ type Store struct {
 	settle         func()
 	conversions    flights[conversion]
 	converting     *semaphore.Weighted
+	spoolOnce      sync.Once
 	closeOnce      sync.Once
 
 	ctx        context.Context // ends with Close
@@ -102,6 +109,7 @@ type Store struct {
 	// Guarded by mu.
 	compositions map[string]*composition
 	keeping      keeping
+	formers      map[formerKey]*former
 
 	// sweeping makes one sweep wait for the deletions that another has begun. Take it before disk.
 	sweeping sync.Mutex
@@ -160,7 +168,9 @@ func open(opts Options) (*Store, error) {
 	}
 	s := &Store{
 		dir:       layout(dir),
-		budget:    opts.BudgetBytes,
+		catalog:   cmp.Or(opts.Catalog, catalog.New()),
+		cluster:   opts.Cluster,
+		formers:   map[formerKey]*former{},
 		noPull:    opts.NoPull,
 		names:     names,
 		log:       cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
@@ -179,12 +189,12 @@ func open(opts Options) (*Store, error) {
 	if err := s.dir.prepare(); err != nil {
 		return nil, err
 	}
-	if s.budget == 0 {
+	if s.budget.Store(opts.BudgetBytes); opts.BudgetBytes == 0 {
 		var fs unix.Statfs_t
 		if err := unix.Statfs(dir, &fs); err != nil {
 			return nil, fmt.Errorf("measure the filesystem: %w", err)
 		}
-		s.budget = int64(fs.Blocks) * fs.Frsize / 2
+		s.budget.Store(int64(fs.Blocks) * fs.Frsize / 2)
 	}
 	s.tier.soon, s.tier.away = make(chan struct{}, 1), map[string]*awayImage{}
 	if s.tier.shelf, err = tier.Open(filepath.Join(dir, "tier"), opts.Tier, s.log); err != nil {

@@ -220,8 +220,8 @@ func TestFullDiskLeavesNothing(t *testing.T) {
 	f.wantLayers(1)
 	f.opts.BudgetBytes = 0
 	f.restart()
-	if f.budget != 2*unit {
-		t.Errorf("the default budget is %d", f.budget)
+	if f.budget.Load() != 2*unit {
+		t.Errorf("the default budget is %d", f.budget.Load())
 	}
 	kept := f.mustAcquire("kept")
 	wantEqual(t, "the kept layer", it.Listing(t, kept.Layers[0].Dir), []string{"f="})

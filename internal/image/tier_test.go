@@ -274,7 +274,7 @@ func TestACopyUnderWayTakesNoRoom(t *testing.T) {
 	testenv.Eventually(t, "the import wants the room", func() bool {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		return len(imported) > 0 || f.bytes.stored+f.bytes.staged > f.budget
+		return len(imported) > 0 || f.bytes.stored+f.bytes.staged > f.budget.Load()
 	})
 	close(proceed)
 	check(t, <-imported)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -21,19 +22,24 @@ type cache struct {
 	memory *lru.Cache[blockID, block]
 	idle   *time.Timer
 
-	disk    *lru.Cache[blockID, *peer] // nil without a share
+	disk    atomic.Pointer[lru.Cache[blockID, *peer]] // nil without a share
 	dir     string
 	makeDir func() error
 }
 
-func newCache(dir string, diskBytes int64) *cache {
+func newCache(dir string) *cache {
 	c := &cache{dir: dir, makeDir: sync.OnceValue(func() error { return os.Mkdir(dir, 0o700) })}
 	c.memory, _ = lru.New[blockID, block](memoryBytes / BlockBytes) // the sizes are valid
 	c.idle = time.AfterFunc(memoryIdle, c.memory.Purge)
-	if diskBytes >= BlockBytes {
-		c.disk, _ = lru.NewWithEvict(int(diskBytes/BlockBytes), func(id blockID, _ *peer) { _ = os.Remove(c.file(id)) })
-	}
 	return c
+}
+
+// Spool keeps up to that much of the blocks on disk from now on, for the peers. Call it once.
+func (f *Fetcher) Spool(diskBytes int64) {
+	if c := f.cache; diskBytes >= BlockBytes {
+		disk, _ := lru.NewWithEvict(int(diskBytes/BlockBytes), func(id blockID, _ *peer) { _ = os.Remove(c.file(id)) })
+		c.disk.Store(disk)
+	}
 }
 
 func (c *cache) file(id blockID) string {
@@ -54,10 +60,10 @@ func (b block) unlessShunned() block {
 }
 
 func (c *cache) get(id blockID) block {
-	if b := c.recent(id); b.data != nil || c.disk == nil {
+	if b := c.recent(id); b.data != nil || c.disk.Load() == nil {
 		return b
 	}
-	if from, found := c.disk.Get(id); found {
+	if from, found := c.disk.Load().Get(id); found {
 		if data, _ := os.ReadFile(c.file(id)); int64(len(data)) == min(BlockBytes, id.size-id.number*BlockBytes) {
 			c.keep(id, block{data, from})
 			return block{data, from}.unlessShunned()
@@ -72,15 +78,15 @@ func (c *cache) keep(id blockID, b block) {
 }
 
 func (c *cache) put(id blockID, b block) {
-	if c.keep(id, b); c.disk != nil && c.makeDir() == nil {
+	if c.keep(id, b); c.disk.Load() != nil && c.makeDir() == nil {
 		_ = os.WriteFile(c.file(id), b.data, 0o600) // get notices a short one
-		c.disk.Add(id, b.from)
+		c.disk.Load().Add(id, b.from)
 	}
 }
 
 func (c *cache) remove(id blockID) {
-	if c.memory.Remove(id); c.disk != nil {
-		c.disk.Remove(id)
+	if c.memory.Remove(id); c.disk.Load() != nil {
+		c.disk.Load().Remove(id)
 	}
 }
 

@@ -38,10 +38,9 @@ type Options struct {
 	// NodeID tells this node from its peers, which may list it.
 	NodeID string
 	Peers  []Peer
-	// Dir keeps up to DiskBytes of blocks for the peers. It is made, and is of no use to a later Fetcher.
-	Dir       string
-	DiskBytes int64
-	Logger    *slog.Logger
+	// Dir is for Spool. It is made, and is of no use to a later Fetcher.
+	Dir    string
+	Logger *slog.Logger
 }
 
 // Fetcher is safe for concurrent use.
@@ -101,7 +100,7 @@ type transfer struct {
 // New returns a Fetcher that has done no I/O yet.
 func New(opts Options) *Fetcher {
 	f := &Fetcher{
-		cache: newCache(opts.Dir, opts.DiskBytes), origin: newOrigin(opts.Registry),
+		cache: newCache(opts.Dir), origin: newOrigin(opts.Registry),
 		peers: newPeers(opts), arriving: map[claim]*transfer{},
 	}
 	f.ctx, f.stop = context.WithCancel(context.Background())

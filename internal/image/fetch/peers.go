@@ -37,6 +37,8 @@ type Node interface {
 type Peer struct {
 	Name string
 	Node Node
+	// ID is the node's. If it is empty the node is asked.
+	ID string
 }
 
 type peer struct {
@@ -65,22 +67,42 @@ func (p *peer) shun(pause time.Duration, why error) {
 // peers ranks the nodes for each stripe by a hash of their IDs, so all agree on its owner with no talk,
 // however they spell each other's addresses.
 type peers struct {
-	self string
-	all  []*peer
+	self  string
+	log   *slog.Logger
+	fixed []*peer
+	known atomic.Pointer[[]*peer] // those that were learnt of, and then the fixed ones
+}
+
+func (ps *peers) all() []*peer { return *ps.known.Load() }
+
+// SetPeers replaces the peers that were learnt of, which have their IDs. One that stays is remembered as it was. It takes one call at a time.
+func (f *Fetcher) SetPeers(learnt []Peer) {
+	ps, before := f.peers, map[Peer]*peer{}
+	for _, p := range ps.all() {
+		before[p.Peer] = p
+	}
+	var next []*peer
+	for _, given := range learnt {
+		p := cmp.Or(before[given], &peer{Peer: given, log: ps.log})
+		p.id.Store(&p.ID)
+		next = append(next, p)
+	}
+	ps.known.Store(new(append(next, ps.fixed...)))
 }
 
 func newPeers(opts Options) *peers {
-	ps := &peers{self: opts.NodeID}
+	ps := &peers{self: opts.NodeID, log: opts.Logger}
 	for _, p := range opts.Peers {
-		ps.all = append(ps.all, &peer{Peer: p, log: opts.Logger})
+		ps.fixed = append(ps.fixed, &peer{Peer: p, log: opts.Logger})
 	}
+	ps.known.Store(&ps.fixed)
 	return ps
 }
 
 // greet learns the IDs that are not known yet.
 func (ps *peers) greet(ctx context.Context) {
 	var greetings sync.WaitGroup
-	for _, p := range ps.all {
+	for _, p := range ps.fixed {
 		if p.id.Load() != nil || p.rests() {
 			continue
 		}
@@ -109,11 +131,13 @@ func score(node, digest string, block int64) uint64 {
 
 // ranked returns the other nodes that may be asked, best first.
 func (ps *peers) ranked(digest string, block int64) []*peer {
-	scores := map[*peer]uint64{}
+	scores, seen := map[*peer]uint64{}, map[string]bool{ps.self: true}
 	var usable []*peer
-	for _, p := range ps.all {
-		if id := p.id.Load(); id != nil && *id != ps.self && !p.rests() {
-			usable, scores[p] = append(usable, p), score(*id, digest, block)
+	for _, p := range ps.all() {
+		if id := p.id.Load(); id != nil && !seen[*id] {
+			if seen[*id] = true; !p.rests() {
+				usable, scores[p] = append(usable, p), score(*id, digest, block)
+			}
 		}
 	}
 	slices.SortFunc(usable, func(a, b *peer) int { return cmp.Compare(scores[b], scores[a]) })

@@ -41,8 +41,8 @@ func (f *Fetcher) Reads(ctx context.Context, indexDigest string, limit int64) (r
 	return record
 }
 
-// HasPeers reports whether any were configured.
-func (f *Fetcher) HasPeers() bool { return len(f.peers.all) > 0 }
+// HasPeers reports whether there are any.
+func (f *Fetcher) HasPeers() bool { return len(f.peers.all()) > 0 }
 
 const stripesAhead = 3
 
