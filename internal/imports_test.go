@@ -21,9 +21,9 @@ const module = "github.com/sandlot-rl/sandlot/"
 // beside its own and internal/duration. The longest match decides. Tests, and packages that serve only them, are free.
 var mayImport = map[string][]string{
 	"internal/control/forecast": {},
-	"internal/control/link":     {"api", "client", "internal/durable", "internal/frontend/rest", "internal/security/access", "internal/service"},
+	"internal/control/link":     {"api", "client", "internal/catalog", "internal/durable", "internal/frontend/rest", "internal/security/access", "internal/service"},
 	"internal/control/kube":     {"api", "internal/control", "internal/security/access"},
-	"internal/control/gateway":  {"api", "client", "internal/control", "internal/security/access", "internal/service"},
+	"internal/control/gateway":  {"api", "client", "internal/catalog", "internal/control", "internal/security/access", "internal/service"},
 
 	"api":                 {},
 	"client":              {"api"},
@@ -53,7 +53,7 @@ var mayImport = map[string][]string{
 	"internal/runtime":    {"api", "internal/durable", "internal/guest/wire", "internal/image/delta", "internal/security/egress", "internal/spawn"},
 	"internal/task":       {"api", "internal/durable", "internal/image/delta", "internal/service", "internal/suggest"},
 	"internal/task/eval":  {"api", "client", "env", "internal/jsonl", "internal/narrate", "internal/service", "internal/task"},
-	"internal/node":       {"api", "internal/durable", "internal/control/link", "internal/fair", "internal/task", "internal/guest/wire", "internal/image", "internal/runtime", "internal/seal", "internal/security", "internal/service", "internal/snapshot"},
+	"internal/node":       {"api", "internal/catalog", "internal/durable", "internal/control/link", "internal/fair", "internal/task", "internal/guest/wire", "internal/image", "internal/runtime", "internal/seal", "internal/security", "internal/service", "internal/snapshot"},
 	"internal/frontend":   {"api", "internal/narrate", "internal/security/access", "internal/service"},
 	"internal/bench":      {"api", "client", "deploy", "env", "internal/jsonl", "internal/runtime/docker"},
 	"internal/demo":       {"api", "client", "examples/tasks", "internal/task/eval", "internal/task/taskdir"},

@@ -73,6 +73,10 @@ func (s *Store) acquire(ctx context.Context, name string) (*Lease, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.acquireParsed(ctx, ref)
+}
+
+func (s *Store) acquireParsed(ctx context.Context, ref reference) (*Lease, error) {
 	anonymous := isAnonymous(ctx)
 	if lease, err := s.leaseVetted(ctx, ref.short); lease != nil || err != nil {
 		return lease, err

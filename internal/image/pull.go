@@ -108,6 +108,10 @@ func (s *Store) pull(ctx context.Context, ref reference, anonymous bool, progres
 	if err != nil {
 		return nil, err
 	}
+	return s.pullResolved(ctx, ref, b, from, progress, wanted)
+}
+
+func (s *Store) pullResolved(ctx context.Context, ref reference, b *blueprint, from remote, progress *meter, wanted func(*record) error) (*Lease, error) {
 	origin, err := s.vouch(ctx, from.repo, ref, b)
 	if err != nil {
 		return nil, err

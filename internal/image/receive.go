@@ -139,6 +139,9 @@ func (p *Parcel) check() error {
 
 // origins are those of the parcel's image.
 func (p *Parcel) origins() []trust.Origin {
+	if p.Image.origins != nil {
+		return p.Image.origins
+	}
 	for _, d := range p.Dossiers {
 		if d.ID == p.Image.ID {
 			return d.Origins[p.Image.Name]

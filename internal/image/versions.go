@@ -86,8 +86,11 @@ func (s *Store) acquireVersion(ctx context.Context, ref reference, v Version) (*
 	rec := s.named(ref.short)
 	current := rec != nil && s.versionOf(rec).Is(v) || e.Stands() && v.Is(Version{e.ID, e.Digest})
 	s.mu.Unlock()
-	if current {
-		lease, err := s.acquire(ctx, ref.short)
+	if isNew := rec == nil && e.Stamp == 0 && v.Digest != ""; current || isNew {
+		if isNew { // so the tag may as well mean here what it does on another node
+			ref.at = v.Digest
+		}
+		lease, err := s.acquireParsed(ctx, ref)
 		if err != nil || lease.Version().Is(v) {
 			return lease, err
 		}
@@ -106,6 +109,9 @@ func (s *Store) acquireVersion(ctx context.Context, ref reference, v Version) (*
 
 // acquireDigest stores an image under its digest, and leases it under its tag.
 func (s *Store) acquireDigest(ctx context.Context, ref reference, v Version) (*Lease, error) {
+	if err := s.checkPull(ref); err != nil {
+		return nil, err
+	}
 	lease, err := s.acquire(ctx, ref.Context().Digest(v.Digest).String())
 	if err != nil {
 		return nil, err

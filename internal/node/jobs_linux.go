@@ -191,6 +191,7 @@ func (n *Node) endJob(name string, why reason) (int, error) {
 	}
 	defer n.busy.Done()
 	deletion, err := n.destroyMatching(api.Selector{Job: name}, why)
+	n.endVersions(name, why == reasonJobDeleted)
 	// Even if the store has failed: the job must take no more creates.
 	if j := n.jobs.byName[name]; j != nil && j.EndedBy == "" {
 		r := j.jobRecord

@@ -76,6 +76,9 @@ func (n *Node) leaseRoot(ctx context.Context, p *plan) (*image.Lease, error) {
 			added = append(added, image.Part{Name: v.Dataset, Dataset: true})
 		}
 	}
+	if p.Task == "" { // whose setup has chosen its image
+		ctx = n.withJobVersions(ctx, req.Job)
+	}
 	lease, err := n.leaseImage(ctx, p)
 	if err != nil {
 		return nil, err

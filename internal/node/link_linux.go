@@ -15,6 +15,7 @@ func (n *Node) Join(id *link.Identity, sources []netip.Prefix) *link.Server {
 	n.link.Store(s)
 	s.HandleStatus(n.status)
 	link.DrainingRoute.Handle(s, n.setDraining)
+	n.shareStores(s)
 	n.handleScaling(s)
 	return s
 }
@@ -33,6 +34,7 @@ func (n *Node) status(ctx context.Context) (*link.Status, error) {
 		CPUsUsed: n.monitor.BusyShare() * float64(native.HostCPUs()), MaxSandboxes: n.maxSandboxes(),
 		Images: map[string]string{}, Projects: map[string]api.Quota{}, Jobs: n.countByJob(),
 	}
+	status.Catalog = n.cluster.catalog.State()
 	for _, image := range n.images.List() {
 		if image.Tier == api.TierDisk {
 			status.Images[image.Name] = image.ID

@@ -122,6 +122,7 @@ type Node struct {
 
 	prefetcher *prefetch.Fetcher
 	link       atomic.Pointer[link.Server] // nil until Join
+	cluster    cluster
 
 	volumeRoots native.VolumeRoots
 	shells      *lru.Cache[string, native.Shell] // by image ID
@@ -215,11 +216,14 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if n.store, err = openStore(filepath.Join(cfg.DataDir, "state"), n.key); err != nil {
 		return nil, err
 	}
+	if err := n.openCatalog(); err != nil {
+		return nil, err
+	}
 	if n.images, err = image.Open(image.Options{
 		Dir: filepath.Join(cfg.DataDir, "images"), BudgetBytes: cfg.ImageBudgetBytes,
 		DefaultRegistry: cfg.DefaultRegistry, NoPull: cfg.NoPull, Logger: n.log,
 		NoLazy: cfg.NoLazy, LazyRepository: cfg.LazyRepository, Guest: cfg.GuestPath, Waiting: n.waitingForFile, Mounted: n.mayReadLazily,
-		Peers: cfg.Peers, NodeID: n.data.nodeID,
+		Peers: cfg.Peers, NodeID: n.data.nodeID, Catalog: n.cluster.catalog, Cluster: otherStores{n},
 		Tier: n.tierOptions(), Policy: policy,
 	}); err != nil {
 		return nil, err
@@ -320,6 +324,9 @@ func (n *Node) Close() error {
 	}
 	if n.images != nil {
 		errs = append(errs, n.images.Close())
+	}
+	if n.cluster.catalog != nil {
+		errs = append(errs, n.cluster.catalog.Close())
 	}
 	if n.tasks.close(); n.watcher != nil {
 		n.watcher.Close()

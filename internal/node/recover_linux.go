@@ -66,6 +66,9 @@ func (n *Node) recover(ctx context.Context) error {
 			n.trajectory.Append(id, api.Event{Type: api.EventDestroyed, Detail: string(why)})
 		}
 	}
+	if err := n.obeyCatalog(); err != nil {
+		return err
+	}
 	n.images.Settle()
 	n.snapshots.Collect()
 	if err := errors.Join(n.recoverPending(), n.recoverJobs(), n.recoverPrefetch()); err != nil {
@@ -150,6 +153,7 @@ func (n *Node) sweepPeriodically() {
 		}
 		leftovers, err := n.sweepBoxes()
 		n.metrics.Leftovers(leftovers)
+		n.forgetIdleVersions()
 		if err = errors.Join(err, n.store.keepPendingResults(), n.store.expireResults(), n.forgetEndedJobs(), n.expireTasks()); err != nil || leftovers > 0 {
 			n.log.Warn("swept the node", "leftovers", leftovers, "error", err)
 		}

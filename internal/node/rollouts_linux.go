@@ -36,6 +36,9 @@ func (n *Node) Rollouts(ctx context.Context, id string, req api.RolloutRequest) 
 		}
 		defer lease.Release()
 		n.tasks.Touch(r)
+		if err := n.shareTaskUse(id); err != nil {
+			return nil, err
+		}
 		spec := &r.Spec
 		box, err := sandboxFor(&spec.Environment, req.Variables)
 		if err != nil {
@@ -53,11 +56,13 @@ func (n *Node) Rollouts(ctx context.Context, id string, req api.RolloutRequest) 
 	})
 }
 
+func sizeFor(env *task.Environment) api.CreateRequest {
+	return api.CreateRequest{CPUs: min(env.CPUs, float64(native.HostCPUs())), MemoryMB: env.MemoryMB, DiskMB: env.DiskMB, PIDs: taskPIDs}
+}
+
 func sandboxFor(env *task.Environment, variables map[string]string) (req api.CreateRequest, err error) {
-	req = api.CreateRequest{
-		CPUs: min(env.CPUs, float64(native.HostCPUs())), MemoryMB: env.MemoryMB, DiskMB: env.DiskMB, PIDs: taskPIDs, Cwd: env.Workdir,
-		Network: networkOf(&api.Network{Allow: env.Allow}),
-	}
+	req = sizeFor(env)
+	req.Cwd, req.Network = env.Workdir, networkOf(&api.Network{Allow: env.Allow})
 	req.Env, req.Secrets, err = env.Env.Resolve(variables)
 	return req, err
 }
@@ -91,7 +96,7 @@ func (n *Node) readyAll(ctx context.Context, made []api.Sandbox) error {
 // ready starts a rollout's services. One that starts from a snapshot has an agent's changes, so they may fail to.
 func (n *Node) ready(ctx context.Context, s *sandbox) error {
 	now := s.record.Load()
-	r, err := n.tasks.Get(now.Sandbox.Task, "")
+	r, err := n.currentTask(ctx, now.Sandbox.Task, "")
 	if api.CodeOf(err) == api.CodeTaskNotFound && now.Base != "" {
 		return nil
 	} else if err != nil {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/catalog"
 	"github.com/sandlot-rl/sandlot/internal/service"
 	"github.com/sandlot-rl/sandlot/internal/task"
 	"github.com/sandlot-rl/sandlot/internal/task/protect"
@@ -26,6 +27,9 @@ type taskKeeper struct {
 	repositories *lru.Cache[string, []string] // by layer
 	surveys      *lru.Cache[string, *protect.Survey]
 	surveying    singleflight.Group
+
+	// sharing makes a change to a task and to its entry in the catalog one step.
+	sharing sync.RWMutex
 
 	starting sync.Mutex
 	watcher  *verdict.Watcher // nil until the first grading
@@ -87,7 +91,7 @@ func (n *Node) within(ctx context.Context, work func(context.Context) error) err
 }
 
 func (n *Node) findTask(ctx context.Context, id string) (*task.Record, error) {
-	return n.tasks.Get(id, service.BuildScopeOf(ctx).Project)
+	return n.currentTask(ctx, id, service.BuildScopeOf(ctx).Project)
 }
 
 // UploadTask stores a task and sets it up. A repeat has the same result, with a key or without.
@@ -113,13 +117,13 @@ func (n *Node) UploadTask(ctx context.Context, r io.Reader, opts api.TaskOptions
 		return nil, err
 	}
 	err = n.withSetupLock(ctx, draft.Record.ID, func(ctx context.Context) (err error) {
-		if stored, err := n.tasks.Get(draft.Record.ID, ""); err == nil {
+		if stored, err := n.currentTask(ctx, draft.Record.ID, ""); err == nil {
 			draft.Record.CreatedAt, draft.Record.Setup = stored.CreatedAt, stored.Setup
 		}
 		if draft.Record.Setup, err = n.setUp(ctx, draft.Record, draft.Files); err != nil {
 			return err
 		}
-		return n.tasks.Commit(draft)
+		return n.storeTask(entryOfTask(draft.Record), func() error { return n.tasks.Commit(draft) })
 	})
 	if err != nil {
 		return nil, err
@@ -179,12 +183,16 @@ func (n *Node) DeleteTask(ctx context.Context, id string) error {
 		for _, name := range r.Setup.Made {
 			_ = n.images.Remove(name) // else the store evicts it in its time
 		}
-		return n.tasks.Delete(r)
+		return n.storeTask(catalog.Entry{Key: entryOfTask(r).Key, Gone: true}, func() error { return n.tasks.Delete(r) })
 	})
 }
 
 func (n *Node) expireTasks() error {
-	return n.tasks.Each(time.Now().Add(-api.TaskRetentionSeconds*time.Second), func(r *task.Record) error {
+	since := time.Now().Add(-api.TaskRetentionSeconds * time.Second)
+	return n.tasks.Each(since, func(r *task.Record) error {
+		if n.taskMayBeWanted(r.ID, since) {
+			return nil
+		}
 		if err := n.DeleteTask(context.Background(), r.ID); !errors.Is(err, errClosed) {
 			return err
 		}

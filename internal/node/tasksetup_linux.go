@@ -76,7 +76,14 @@ func (n *Node) hasImage(want task.Image) bool {
 func (n *Node) imageFor(ctx context.Context, r *task.Record, files task.Files, env *task.Environment, builtName func() string) (*image.Lease, error) {
 	if env.Image != "" {
 		host := &buildHost{n: n, scope: service.BuildScopeOf(ctx)}
-		return host.Acquire(ctx, env.Image, func(api.PullProgress) {})
+		lease, err := host.Acquire(ctx, env.Image, func(api.PullProgress) {})
+		if err != nil {
+			return nil, err
+		} else if err := lease.Share(); err != nil { // or each node could run another version of the task
+			lease.Release()
+			return nil, err
+		}
+		return lease, nil
 	}
 	contextTar, err := files.Open(env.Context)
 	if err != nil {
@@ -118,7 +125,7 @@ func (n *Node) leaseTask(ctx context.Context, id string, pick func(task.Setup) t
 		}
 		fresh := *r
 		if fresh.Setup, errSetup = n.setUp(ctx, r, n.tasks.Files(r)); errSetup == nil {
-			errSetup = n.tasks.Update(&fresh)
+			errSetup = n.storeTask(entryOfTask(&fresh), func() error { return n.tasks.Update(&fresh) })
 		}
 		if errSetup == nil {
 			try(ctx)

@@ -115,7 +115,7 @@ func (s *Store) Commit(d *Draft) error {
 	}
 	var syncs errgroup.Group
 	syncs.Go(func() error { return writeRecord(filepath.Join(d.dir, recordFile), d.Record) })
-	for _, part := range [...]Part{PartEnvironment, PartTests, PartSolution} {
+	for _, part := range allParts {
 		syncs.Go(func() error { return durable.Sync(partPath(d.dir, part)) })
 	}
 	if err := cmp.Or(syncs.Wait(), durable.Sync(d.dir)); err != nil {

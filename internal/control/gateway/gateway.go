@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sandlot-rl/sandlot/internal/catalog"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
@@ -49,6 +50,7 @@ type Gateway struct {
 	membership  membership
 	view        atomic.Pointer[view]
 	claimedAt   atomic.Int64 // when it last made a lasting claim, in Unix seconds
+	names       names
 	controllers []func(context.Context)
 	meters      meters
 }
@@ -64,6 +66,8 @@ func New(cfg Config) *Gateway {
 	g.membership.watches, g.membership.members = map[string]*watch{}, map[string]*member{}
 	g.view.Store(&view{changed: make(chan struct{})})
 	g.startMetrics()
+	g.names.table = catalog.New()
+	g.busy.Go(g.carryNames)
 	return g
 }
 

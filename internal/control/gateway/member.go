@@ -15,6 +15,8 @@ type member struct {
 	id     string
 	claims *link.Batcher[link.Claim, link.Verdict]
 
+	exchanges exchanges
+
 	latest    atomic.Pointer[link.Status]
 	downSince atomic.Pointer[time.Time] // nil while it is up
 }

@@ -82,5 +82,7 @@ func (g *Gateway) DiffSnapshot(ctx context.Context, ref string, req api.DiffRequ
 }
 
 func (g *Gateway) TagSnapshot(ctx context.Context, ref string, req api.TagRequest) (*api.Image, error) {
-	return onSnapshot(ctx, g, ref, func(m *member) (*api.Image, error) { return m.TagSnapshot(ctx, ref, req) })
+	return onSnapshot(ctx, g, ref, func(m *member) (*api.Image, error) {
+		return g.makeImageAt(ctx, m, func(m *member) (*api.Image, error) { return m.TagSnapshot(ctx, ref, req) })
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/catalog"
 )
 
 // The labels of a node that placement and scaling know.
@@ -49,6 +50,8 @@ type Status struct {
 	// Images has the ID of each image on the node's disk, by name.
 	Images       map[string]string `json:"images,omitempty"`
 	ImagesDigest string            `json:"images_digest"`
+	// Catalog is how far the node's catalog is.
+	Catalog catalog.State `json:"catalog"`
 	// Projects has what each uses, by ID, and Jobs how many sandboxes each has.
 	Projects map[string]api.Quota `json:"projects,omitempty"`
 	Jobs     map[string]int       `json:"jobs,omitempty"`

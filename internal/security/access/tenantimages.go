@@ -62,22 +62,15 @@ func (t *tenant) qualifyImages(ctx context.Context, names []*string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	list, err := t.all.ListImages(ctx)
-	if err != nil {
-		return err
-	}
-	owned := map[string]bool{}
-	for _, image := range list.Images {
-		if t.ownsImage(image) {
-			owned[image.Name] = true
-		}
-	}
+	knows := t.imageKnowledge()
 	for _, name := range names {
 		if isPrivate(*name) {
 			return api.Errorf(api.CodeImageNotFound, "there is no image %.100q", *name)
 		}
 		own := t.ownImage(strings.TrimSuffix(*name, ":latest"))
-		if owned[own] {
+		if owned, err := knows(ctx, own); err != nil {
+			return err
+		} else if owned {
 			*name = own
 		} else if claimed, err := t.claims.has(own); err != nil {
 			return err
@@ -86,6 +79,19 @@ func (t *tenant) qualifyImages(ctx context.Context, names []*string) error {
 		}
 	}
 	return nil
+}
+
+// imageKnowledge asks a node or a gateway by name: a list would leave out what is elsewhere, or cost a call to every node.
+func (t *tenant) imageKnowledge() func(ctx context.Context, name string) (bool, error) {
+	if direct, is := t.all.(interface {
+		KnowsImage(ctx context.Context, name string) (bool, error)
+	}); is {
+		return direct.KnowsImage
+	}
+	return func(ctx context.Context, name string) (bool, error) {
+		list, err := t.all.ListImages(ctx)
+		return err == nil && slices.ContainsFunc(list.Images, func(image api.Image) bool { return image.Name == name }), err
+	}
 }
 
 // claim takes the reply to a call that has made an image.
