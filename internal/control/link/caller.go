@@ -14,8 +14,9 @@ const (
 
 // Caller is what travels with each call over the link, beside its idempotency key and its owners.
 type Caller struct {
-	// Anonymous and Project are filled in from the context: see package service.
+	// Anonymous, Unwaking and Project are filled in from the context: see package service.
 	Anonymous bool   `json:"anonymous,omitempty"`
+	Unwaking  bool   `json:"unwaking,omitempty"`
 	Project   string `json:"project,omitempty"`
 }
 
@@ -30,6 +31,7 @@ func WithCaller(ctx context.Context, c Caller) context.Context {
 func CallerOf(ctx context.Context) Caller {
 	c, _ := ctx.Value(callerKey{}).(Caller)
 	c.Anonymous, c.Project = service.PullsAnonymously(ctx), service.BuildScopeOf(ctx).Project
+	c.Unwaking = !service.MayWake(ctx)
 	return c
 }
 

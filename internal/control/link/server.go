@@ -74,6 +74,9 @@ func (s *Server) admit(r *http.Request) (*http.Request, error) {
 	if caller.Anonymous {
 		ctx = service.WithAnonymousPulls(ctx)
 	}
+	if caller.Unwaking {
+		ctx = service.WithoutWaking(ctx)
+	}
 	if caller.Project != "" {
 		ctx = service.WithBuildScope(ctx, access.BuildScope(s.svc, caller.Project))
 	}

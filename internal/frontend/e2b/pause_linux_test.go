@@ -9,12 +9,13 @@ import (
 	"testing"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/control/gateway/gatewaytest"
 	"github.com/sandlot-rl/sandlot/internal/frontend/e2b"
-	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // overtaken pauses a sandbox just after the front end has seen it run.
-type overtaken struct{ *node.Node }
+type overtaken struct{ service.Service }
 
 func (n overtaken) Get(ctx context.Context, id string) (*api.Sandbox, error) {
 	box, err := n.Resume(ctx, id)
@@ -26,10 +27,11 @@ func (n overtaken) Get(ctx context.Context, id string) (*api.Sandbox, error) {
 
 func TestACallUnderWayDoesNotUndoAPause(t *testing.T) {
 	r := newRig(t)
-	server := httptest.NewServer(e2b.New(overtaken{r.node}, http.NotFoundHandler(), r.options))
+	gateway := gatewaytest.Start(t, gatewaytest.Options{Nodes: 1, Gateways: 1}).Gateways[0] // the longer way to a node
+	server := httptest.NewServer(e2b.New(overtaken{gateway}, http.NotFoundHandler(), r.options))
 	defer server.Close()
+	r.url = server.URL
 	s := r.create(onHost)
-	s.url = server.URL
 	for name, call := range map[string]func(){
 		"a read":    func() { s.fails(502, "GET /files?path=/etc/passwd", "", "was not found") },
 		"a port":    func() { s.with("E2b-Sandbox-Port", "80").fails(502, "GET /", "", "was not found") },
@@ -37,7 +39,7 @@ func TestACallUnderWayDoesNotUndoAPause(t *testing.T) {
 		"a command": func() { s.streamFails("unavailable", s.stream(process+"Start", `{"process": {"cmd": "true"}}`)) },
 	} {
 		call()
-		r.equal("after "+name, r.state(s), "paused")
+		r.equal("after "+name, must(gateway.Get(t.Context(), s.id)).State, api.StatePaused)
 	}
 }
 
