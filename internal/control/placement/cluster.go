@@ -54,7 +54,7 @@ type Status struct {
 // Cluster is one replica's picture of the nodes. It is safe for concurrent use.
 type Cluster struct {
 	config    Config
-	predictor *predictor
+	predictor predictor
 
 	mu      sync.Mutex
 	random  *rand.Rand
@@ -66,7 +66,7 @@ type Cluster struct {
 	views   *simplelru.LRU[string, *view]
 	jobs    map[string]*job
 	// lastWith is the node that each recent image last went to, which its status shows only later.
-	lastWith *simplelru.LRU[string, *node]
+	lastWith recent[*node]
 	watchers []func(jobs []string)
 }
 
@@ -77,9 +77,8 @@ func New(config Config) *Cluster {
 	}
 	config.Ramp = cmp.Or(config.Ramp, 30*time.Second)
 	views, _ := simplelru.NewLRU(maxViews, func(_ string, v *view) { v.close() }) // fails only for a size under 1
-	lastWith, _ := simplelru.NewLRU[string, *node](rememberedImages, nil)
 	return &Cluster{
-		config: config, predictor: newPredictor(), random: rand.New(rand.NewPCG(config.Seed, 0)), views: views, lastWith: lastWith,
+		config: config, random: rand.New(rand.NewPCG(config.Seed, 0)), views: views,
 		nodes: map[string]*node{}, byTrait: index{}, byImage: index{}, byRack: index{}, jobs: map[string]*job{},
 	}
 }

@@ -67,7 +67,7 @@ func (c *Cluster) grant(n *node, req *Request, bestEffort bool) *Grant {
 	c.charge(g, 1)
 	c.jobs[g.job].lastRack = n.Rack
 	if req.Image != "" {
-		c.lastWith.Add(req.Image, n)
+		c.lastWith.set(req.Image, n)
 	}
 	n.reindex()
 	return g

@@ -100,7 +100,7 @@ func (c *Cluster) choose(v *view, req *Request, want need) *node {
 	if req.Job != "" {
 		j = c.jobs[req.Job]
 	}
-	last, _ := c.lastWith.Peek(req.Image)
+	last, _ := c.lastWith.get(req.Image)
 	var best *node
 	least := math.Inf(1)
 	weigh := func(n *node) {

@@ -1,17 +1,9 @@
 package placement
 
-import (
-	"sync"
+import "sync"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-)
-
-const (
-	// rememberedImages bounds the predictor, at about 15 MB.
-	rememberedImages = 1 << 16
-	// An image's last few runs decide its prediction, and the last few thousand of all that of a new image.
-	imageMemory, overallMemory = 4, 4096
-)
+// An image's last few runs decide its prediction, and the last few thousand of all that of a new image.
+const imageMemory, overallMemory = 4, 4096
 
 // Use is what a sandbox really takes.
 type Use struct {
@@ -45,35 +37,30 @@ func (m *mean) add(use Use, memory int) {
 
 type predictor struct {
 	mu          sync.Mutex
-	images      *simplelru.LRU[string, mean]
+	images      recent[mean]
 	asked, used mean
-}
-
-func newPredictor() *predictor {
-	images, _ := simplelru.NewLRU[string, mean](rememberedImages, nil) // fails only for a size under 1
-	return &predictor{images: images}
 }
 
 // Observe learns from a sandbox that has ended.
 func (c *Cluster) Observe(run Run) {
-	p := c.predictor
+	p := &c.predictor
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.asked.add(Use{run.MemoryBytes, run.CPUs}, overallMemory)
 	p.used.add(run.Use, overallMemory)
 	if run.Image != "" {
-		m, _ := p.images.Peek(run.Image)
+		m, _ := p.images.get(run.Image)
 		m.add(run.Use, imageMemory)
-		p.images.Add(run.Image, m)
+		p.images.set(run.Image, m)
 	}
 }
 
 // Predict is what earlier runs of the image used. For a new image it is the share of the request that sandboxes use at large.
 func (c *Cluster) Predict(image string, memoryBytes int64, cpus float64) (use Use) {
-	p := c.predictor
+	p := &c.predictor
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if m, known := p.images.Peek(image); known {
+	if m, known := p.images.get(image); known {
 		use = m.use
 	} else if asked := p.asked.use; asked.MemoryBytes > 0 {
 		use.MemoryBytes = int64(float64(memoryBytes) * min(1, float64(p.used.use.MemoryBytes)/float64(asked.MemoryBytes)))

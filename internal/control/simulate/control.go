@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	controlInterval = 10 * time.Second
+	controlInterval = scaling.Interval
 	// blockedLong is how long a request finds no room before moves are planned for it.
 	blockedLong = 2 * time.Second
 )
@@ -23,9 +23,13 @@ var movePolicy = placement.MovePolicy{MinIdle: time.Minute, MaxMoves: int(contro
 
 // replayPast shows the scaler the demand that was expected on earlier days, which are drawn as the measured one is.
 func (w *world) replayPast() {
+	var jobs []job
+	for index := -pastDays; index < 0; index++ {
+		jobs = append(jobs, jobsOfDay(w.config, index)...)
+	}
 	from := -pastDays * day
 	share := func(j *job) float64 { return emptyNode.Share(1, j.memoryBytes, j.meanUse()) }
-	for minute, demand := range offered(w.jobs, from, w.now, share) {
+	for minute, demand := range offered(jobs, from, w.now, share) {
 		w.scaler.Observe(midnight.Add(from+time.Duration(minute)*time.Minute), demand, 0)
 	}
 }

@@ -3,6 +3,7 @@ package simulate
 import (
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
@@ -72,10 +73,10 @@ func newWorld(config Config, policy Policy) *world {
 		cluster := placement.New(placement.Config{Now: w.clock, Seed: config.Seed + uint64(i)<<32, FirstFit: policy.FirstFit})
 		w.gateways = append(w.gateways, &gateway{cluster, queue.New(cluster, queue.Config{MaxWait: queueWait, FIFO: policy.FIFO})})
 	}
-	for index := -pastDays; index <= 0; index++ {
-		w.jobs = append(w.jobs, jobsOfDay(config, index)...)
+	w.jobs = slices.Concat(jobsOfDay(config, -1), jobsOfDay(config, 0))
+	if !policy.Fixed && !policy.Reactive {
+		w.replayPast()
 	}
-	w.replayPast()
 	for len(w.jobs) > 0 && w.jobs[0].start < w.now {
 		w.jobs = w.jobs[1:]
 	}
