@@ -82,9 +82,15 @@ func MeasureCost(ctx context.Context, nodes, requests int) (Cost, error) {
 
 	fill(func(int) bool { return true })
 	waiting := queue.New(cluster, queue.Config{MaxWait: queueWait})
+	granted := 0
 	cost.Queued = each(requests, func() {
 		for _, req := range all {
-			waiting.Enter(queue.Request{Request: req}, func(grant *placement.Grant, _ error) { grant.Created() })
+			waiting.Enter(queue.Request{Request: req}, func(grant *placement.Grant, err error) {
+				if err == nil {
+					granted++
+					grant.Created()
+				}
+			})
 		}
 		// Each node in turn gets room for its share.
 		for _, status := range statuses {
@@ -93,5 +99,8 @@ func MeasureCost(ctx context.Context, nodes, requests int) (Cost, error) {
 			}
 		}
 	})
+	if ctx.Err() == nil && granted != requests {
+		return Cost{}, fmt.Errorf("only %d of %d requests were granted", granted, requests)
+	}
 	return cost, ctx.Err()
 }
