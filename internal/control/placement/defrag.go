@@ -2,6 +2,7 @@ package placement
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
@@ -49,7 +50,7 @@ func (c *Cluster) PlanDrain(id string, sandboxes []Sandbox, policy MovePolicy) P
 	slices.SortStableFunc(movable, func(a, b Sandbox) int {
 		return cmp.Or(pausedFirst(&a, &b), cmp.Compare(b.MemoryBytes, a.MemoryBytes), cmp.Compare(b.Use.MemoryBytes, a.Use.MemoryBytes))
 	})
-	plan, trial := Plan{From: id}, c.without(id)
+	plan, trial := Plan{From: id}, c.without(id, movable)
 	for _, s := range movable {
 		if policy.spent(len(plan.Moves)) {
 			break
@@ -69,7 +70,8 @@ func (c *Cluster) PlanRoom(req Request, list func(id string) []Sandbox, policy M
 		req.Use = c.Predict(req.Image, req.MemoryBytes, req.CPUs)
 	}
 	for _, short := range c.shortfalls(&req) {
-		if plan, ok := short.plan(c.without(short.node), c.movable(list(short.node), policy), policy); ok {
+		movable := c.movable(list(short.node), policy)
+		if plan, ok := short.plan(c.without(short.node, movable), movable, policy); ok {
 			return plan, true
 		}
 	}
@@ -180,7 +182,8 @@ func (c *Cluster) movable(sandboxes []Sandbox, policy MovePolicy) (movable []San
 }
 
 // without copies the other open nodes' expected load into a cluster that a plan can try its moves on.
-func (c *Cluster) without(id string) *Cluster {
+// Of the jobs it knows only those of the sandboxes that may move.
+func (c *Cluster) without(id string, movable []Sandbox) *Cluster {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	config := c.config
@@ -191,10 +194,16 @@ func (c *Cluster) without(id string) *Cluster {
 			continue
 		}
 		s := n.Status
-		s.Sandboxes, s.UsedBytes = n.sandboxes(), n.expectedBytes()
+		s.Sandboxes, s.UsedBytes, s.Jobs = n.sandboxes(), n.expectedBytes(), nil
 		s.RequestedBytes += n.pending.requested
 		s.RequestedBestEffortBytes += n.pending.requestedBestEffort
 		trial.Update(s)
+	}
+	for i := range movable {
+		name := movable[i].Job
+		if j := c.jobs[name]; j != nil && trial.jobs[name] == nil {
+			trial.jobs[name] = &job{j.sandboxes, maps.Clone(j.racks), maps.Clone(j.zones), j.lastRack}
+		}
 	}
 	return trial
 }
