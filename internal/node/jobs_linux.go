@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/node/prefetch"
 	"github.com/sandlot-rl/sandlot/internal/snapshot"
 )
@@ -18,7 +19,7 @@ import (
 // that outlived its lease would go on making sandboxes that nothing cleans up.
 const endedJobLife = 24 * time.Hour
 
-// jobRecord is a job that was opened. Renewals are not stored: a starting node gives each job a whole
+// jobRecord is a job that was opened. Its expiry is not stored: a starting node gives each job a whole
 // lease, since nobody could renew it while the node was down.
 type jobRecord struct {
 	Version      int       `json:"version"`
@@ -36,6 +37,8 @@ type jobRecord struct {
 
 	// OnFinding is empty for a job that only reports.
 	OnFinding api.Response `json:"on_finding,omitempty"`
+
+	link.JobVersion
 }
 
 func (r jobRecord) hasLease() bool { return r.Name != "" && r.EndedBy == "" }
@@ -75,18 +78,23 @@ func (n *Node) jobPriority(name string) (int, error) {
 		if j.EndedBy == "" && !j.ParkedUntil.IsZero() {
 			return 0, api.Errorf(api.CodeJobParked, "the lease of job %q has lapsed: open or renew it first", name)
 		}
-		return j.Priority, j.endedError()
+		// In a cluster, the job may have been opened before this node joined.
+		return j.Priority, firstError(j.endedError(), n.checkMonitored("its job's on_finding", j.OnFinding != ""))
 	}
 	return 0, nil
 }
 
-// OpenJob makes a job, or changes and renews the one with that name, whose parked sandboxes then go on.
-func (n *Node) OpenJob(ctx context.Context, req api.JobRequest) (*api.Job, error) {
-	if err := firstError(
+func (n *Node) checkJob(req api.JobRequest) error {
+	return firstError(
 		checkOptionalName("name", req.Name), checkSeconds("lease_seconds", req.LeaseSeconds), checkPriority(req.Priority),
 		checkAction("on_lapse", req.OnLapse), checkSeconds("park_seconds", req.ParkSeconds), n.checkCanDump(req.OnLapse == api.ActionHibernate),
 		n.checkResponse(req.Name, req.OnFinding), n.checkPrefetch(req),
-	); err != nil {
+	)
+}
+
+// OpenJob makes a job, or changes and renews the one with that name, whose parked sandboxes then go on.
+func (n *Node) OpenJob(ctx context.Context, req api.JobRequest) (*api.Job, error) {
+	if err := n.checkJob(req); err != nil {
 		return nil, err
 	}
 	return repeatable(ctx, n, "open job", req, func(call) (*api.Job, error) {
@@ -109,7 +117,8 @@ func (n *Node) OpenJob(ctx context.Context, req api.JobRequest) (*api.Job, error
 
 // reopened returns the record that a request makes of a job, which may be nil.
 func reopened(old *job, req api.JobRequest, caller string) (jobRecord, error) {
-	r := jobRecord{Name: req.Name, LeaseSeconds: req.LeaseSeconds, Priority: req.Priority}
+	r := jobRecord{Name: req.Name, LeaseSeconds: req.LeaseSeconds, Priority: req.Priority, JobVersion: old.record().JobVersion}
+	r.Advance()
 	var was jobRecord
 	if old != nil && old.EndedBy == "" {
 		was = old.jobRecord
@@ -133,8 +142,8 @@ func (n *Node) lease(ctx context.Context, name string, next func(old *job) (jobR
 	n.jobs.mu.Lock()
 	old := n.jobs.byName[name]
 	r, err := next(old)
-	r.ParkedUntil = time.Time{}
-	if err = firstError(old.record().fence(ctx), err); err == nil && (old == nil || r != old.jobRecord) {
+	r.ParkedUntil, r.Renewals = time.Time{}, r.Renewals+1
+	if err = firstError(old.record().fence(ctx), err); err == nil {
 		err = n.store.putJob(r)
 	}
 	if err != nil {
@@ -150,14 +159,16 @@ func (n *Node) lease(ctx context.Context, name string, next func(old *job) (jobR
 }
 
 // setJob puts a job in the place of any with its name. The caller holds n.jobs.mu.
-func (n *Node) setJob(r jobRecord) *job {
+func (n *Node) setJob(r jobRecord) *job { return n.setJobFor(r, seconds(r.LeaseSeconds)) }
+
+func (n *Node) setJobFor(r jobRecord, lease time.Duration) *job {
 	if old := n.jobs.byName[r.Name]; old != nil && old.lapse != nil {
 		old.lapse.Stop()
 	}
 	j := &job{jobRecord: r, prefetch: n.passPrefetch(r)}
 	if n.jobs.byName[r.Name] = j; r.EndedBy == "" {
 		if r.ParkedUntil.IsZero() {
-			j.expiresAt = time.Now().Add(seconds(r.LeaseSeconds))
+			j.expiresAt = time.Now().Add(lease)
 		}
 		j.lapse = time.AfterFunc(time.Until(cmp.Or(r.ParkedUntil, j.expiresAt)), func() { n.lapse(j) })
 	}
@@ -196,6 +207,10 @@ func (n *Node) endJob(name string, why reason) (int, error) {
 	if j := n.jobs.byName[name]; j != nil && j.EndedBy == "" {
 		r := j.jobRecord
 		r.EndedAt, r.EndedBy = time.Now(), why
+		if why == reasonJobDeleted {
+			r.Advance()
+			r.Deleted = r.Epoch
+		}
 		err = errors.Join(err, n.store.putJob(n.setJob(r).jobRecord))
 	}
 	err = errors.Join(err, n.snapshots.Delete(func(r *snapshot.Record) bool { return r.Job == name && r.Name == "" }))

@@ -17,6 +17,7 @@ func (n *Node) Join(id *link.Identity, sources []netip.Prefix) *link.Server {
 	link.DrainingRoute.Handle(s, n.setDraining)
 	n.shareStores(s)
 	n.handleScaling(s)
+	n.handleJobs(s)
 	return s
 }
 
@@ -32,7 +33,7 @@ func (n *Node) status(ctx context.Context) (*link.Status, error) {
 		NodeInfo: *info, Labels: n.cfg.Labels, Draining: n.isDraining(), Created: n.created.Load(),
 		MemoryBytes: n.capacity.admitted, MemoryUsedBytes: n.memoryUsed(), Overcommit: n.cfg.Overcommit,
 		CPUsUsed: n.monitor.BusyShare() * float64(native.HostCPUs()), MaxSandboxes: n.maxSandboxes(),
-		Images: map[string]string{}, Projects: map[string]api.Quota{}, Jobs: n.countByJob(),
+		Images: map[string]string{}, Projects: map[string]api.Quota{}, Jobs: n.countByJob(), JobPriorities: n.jobPriorities(),
 	}
 	status.Catalog = n.cluster.catalog.State()
 	for _, image := range n.images.List() {

@@ -63,14 +63,21 @@ func (n *Node) setPrefetch(ctx context.Context, req api.JobRequest) (*api.Prefet
 		list.Datasets = slices.Clone(req.Datasets)
 	}
 	list.Anonymous = service.PullsAnonymously(ctx)
-	if err := n.store.deleteKey(spentBucket, req.Name); err != nil {
-		return nil, err
-	}
-	if err := n.store.putJSON(prefetchBucket, req.Name, prefetchRecord{recordVersion, req.Name, list}); err != nil {
-		return nil, err
-	}
-	err := n.startPrefetch(j, list, nil)
+	j.Advance()
+	j.Listed = j.Epoch
+	err := firstError(n.store.putJob(j.jobRecord), n.replacePrefetch(j, list))
 	return j.prefetch.Progress(), err
+}
+
+// replacePrefetch needs the caller to hold n.jobs.mu.
+func (n *Node) replacePrefetch(j *job, list prefetch.List) error {
+	if err := n.store.deleteKey(spentBucket, j.Name); err != nil {
+		return err
+	}
+	if err := n.store.putJSON(prefetchBucket, j.Name, prefetchRecord{recordVersion, j.Name, list}); err != nil {
+		return err
+	}
+	return n.startPrefetch(j, list, nil)
 }
 
 // startPrefetch needs the caller to hold n.jobs.mu.

@@ -53,6 +53,7 @@ type Gateway struct {
 	names       names
 	controllers []func(context.Context)
 	meters      meters
+	jobs        jobCache
 }
 
 var _ service.Service = (*Gateway)(nil)
@@ -68,6 +69,8 @@ func New(cfg Config) *Gateway {
 	g.startMetrics()
 	g.names.table = catalog.New()
 	g.busy.Go(g.carryNames)
+	g.busy.Go(g.followJobs)
+	g.AddController(g.sweepJobsAsLeader)
 	return g
 }
 

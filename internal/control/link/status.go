@@ -55,6 +55,8 @@ type Status struct {
 	// Projects has what each uses, by ID, and Jobs how many sandboxes each has.
 	Projects map[string]api.Quota `json:"projects,omitempty"`
 	Jobs     map[string]int       `json:"jobs,omitempty"`
+	// JobPriorities has those that are not zero.
+	JobPriorities map[string]int `json:"job_priorities,omitempty"`
 
 	// Unsteady is that of the node's Roster.
 	Unsteady []string `json:"unsteady,omitempty"`
