@@ -19,7 +19,8 @@ def test_branch_and_go_back(client, box):
         assert box.diff(limit=1).truncated
         children = [*first.fork(2, env={"N": "5"}), client.create(snapshot=first, env={"N": "5"})]
         assert [child.exec("cat /work/*; echo $N").stdout for child in children] == ["one5\n"] * 3
-        assert first.update(name="first").expires_at is None
+        box.snapshot(name="first")
+        assert first.update(name="first", replace=True).expires_at is None
         assert [each.id for each in client.snapshots(sandbox=box.id, labels={"step": "1"})] == [first.id]
         assert box.reset("first").generation == 1
         assert pickle.loads(pickle.dumps(client.get_snapshot("first"))).diff(first).changes == []

@@ -70,7 +70,29 @@ func (g *Gateway) GetSnapshot(ctx context.Context, ref string) (*api.Snapshot, e
 }
 
 func (g *Gateway) UpdateSnapshot(ctx context.Context, ref string, req api.SnapshotUpdate) (*api.Snapshot, error) {
-	return onSnapshot(ctx, g, ref, func(m *member) (*api.Snapshot, error) { return m.UpdateSnapshot(ctx, ref, req) })
+	update := func() (*api.Snapshot, error) {
+		return onSnapshot(ctx, g, ref, func(m *member) (*api.Snapshot, error) { return m.UpdateSnapshot(ctx, ref, req) })
+	}
+	if !req.Replace || req.Name == "" {
+		return update()
+	}
+	// Other nodes may have the name too. They are asked first, so that two replacements at once cannot delete each other.
+	rivals, err := gather(ctx, g, func(m *member) (*api.Snapshot, error) { return m.GetSnapshot(ctx, req.Name) }, api.CodeSnapshotNotFound)
+	if err != nil && api.CodeOf(err) != api.CodeSnapshotNotFound {
+		return nil, err
+	}
+	snap, err := update()
+	if err != nil {
+		return nil, err
+	}
+	for _, rival := range rivals {
+		if rival.value.ID != snap.ID {
+			if err := rival.from.DeleteSnapshot(context.WithoutCancel(ctx), rival.value.ID); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return snap, nil
 }
 
 func (g *Gateway) DeleteSnapshot(ctx context.Context, ref string) error {

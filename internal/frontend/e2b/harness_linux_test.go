@@ -17,6 +17,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/node"
 	"github.com/sandlot-rl/sandlot/internal/node/nodetest"
 	"github.com/sandlot-rl/sandlot/internal/security/access"
+	"github.com/sandlot-rl/sandlot/internal/service"
 	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
 
@@ -26,6 +27,7 @@ const adminKey = "e2b_0123456789abcdef"
 type rig struct {
 	*testing.T
 	node    *node.Node
+	behind  service.Service // if not the node
 	options e2b.Options
 	url     string
 	// header goes with each request.
@@ -45,7 +47,7 @@ func newRig(t *testing.T, changes ...func(*node.Config)) *rig {
 func (r *rig) restarted(change func(*e2b.Options)) *rig {
 	next := *r
 	change(&next.options)
-	server := httptest.NewServer(e2b.New(r.node, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	server := httptest.NewServer(e2b.New(cmp.Or[service.Service](r.behind, r.node), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusTeapot)
 	}), next.options))
 	r.Cleanup(func() {

@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/control/gateway/gatewaytest"
 	"github.com/sandlot-rl/sandlot/internal/frontend/e2b"
 	it "github.com/sandlot-rl/sandlot/internal/image/imagetest"
 	"github.com/sandlot-rl/sandlot/internal/node"
@@ -242,4 +243,29 @@ func TestCreatesSucceedWhileATemplateIsReplaced(t *testing.T) {
 		default:
 		}
 	}
+}
+
+func TestEveryGatewayServesATemplate(t *testing.T) {
+	r := newRig(t)
+	cluster := gatewaytest.Start(t, gatewaytest.Options{Nodes: 1, Gateways: 2})
+	var fronts []*rig
+	for _, g := range cluster.Gateways {
+		r.behind = g
+		fronts = append(fronts, r.restarted(func(*e2b.Options) {}).as("red", api.ScopeRun, api.ScopeImages))
+	}
+	read := func(front *rig, template string) string {
+		return string(front.from(template).do(200, "GET /files?path=/f", "").body)
+	}
+	b := fronts[0].requestBuild("app").upload(it.Tar(t, it.File("f", "built")))
+	b.succeeds(fromBase(copyOfHash))
+	r.equal("its state at another", fronts[1].do(200, b.status, "").object(statusFields)["status"], "ready")
+	fronts[1].requestBuild("child").succeeds(`{"fromTemplate": "app"}`)
+	r.equal("its file", []string{read(fronts[1], "app"), read(fronts[0], "child")}, "[built built]")
+
+	// A replacement may be made on another node.
+	elsewhere := must(cluster.AddNode().Create(t.Context(), api.CreateRequest{Labels: map[string]string{api.ProjectLabel: "red"}}))
+	must(cluster.Gateways[0].Exec(t.Context(), elsewhere.ID, api.ExecRequest{Command: "printf replaced >/f"}))
+	fronts[0].do(201, "POST /sandboxes/"+elsewhere.ID+"/snapshots", `{"name": "app"}`)
+	r.equal("its tags", len(fronts[1].do(200, "GET /templates/app/tags", "").objects("")), 1)
+	r.equal("its file", read(fronts[1], "app"), "replaced")
 }
