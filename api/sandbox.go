@@ -61,6 +61,8 @@ type CreateRequest struct {
 	Class           Class   `json:"class,omitempty" enum:"latency_sensitive,best_effort" doc:"Default: latency_sensitive."`
 	AllowBestEffort bool    `json:"allow_best_effort,omitempty" doc:"On a busy node, take a best_effort sandbox instead of waiting or being refused."`
 
+	NodeLabels map[string]string `json:"node_labels,omitempty" doc:"Labels that its node must have, all of them. A node's zone, rack and pool are among its labels."`
+
 	CPUSet string    `json:"cpuset,omitempty" doc:"Host CPUs to pin the sandbox to, such as 0-3,8."`
 	IO     *IOLimits `json:"io,omitempty"`
 

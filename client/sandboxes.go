@@ -34,7 +34,7 @@ func checkCreate(req api.CreateRequest) error {
 	for _, volume := range req.Volumes {
 		texts = append(texts, volume.HostPath, volume.Path)
 	}
-	return requireUTF8(texts, req.Env, req.Labels)
+	return requireUTF8(texts, req.Env, req.Labels, req.NodeLabels)
 }
 
 // Get returns a sandbox's record.

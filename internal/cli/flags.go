@@ -139,6 +139,7 @@ func addCreateFlags(flags *pflag.FlagSet, req *api.CreateRequest) {
 	flags.Var((*seconds)(&req.DeadlineSeconds), "deadline", "fail a create that takes longer (default the node's, 30s)")
 	flags.StringVar((*string)(&req.Class), "class", "", "`CLASS`: latency_sensitive (default), or best_effort, which yields to it")
 	flags.BoolVar(&req.AllowBestEffort, "allow-best-effort", false, "on a busy node, take a best_effort sandbox instead of waiting")
+	flags.Var(pairs{into: &req.NodeLabels}, "node-label", "use only a node with this label (repeatable)")
 	flags.StringVar(&req.CPUSet, "cpuset", "", "pin to the host's `CPUS`, such as 0-3,8")
 
 	addSecurityFlags(flags, req)

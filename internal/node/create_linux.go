@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/image"
 	"github.com/sandlot-rl/sandlot/internal/node/admission"
@@ -104,7 +105,7 @@ func (n *Node) create(ctx context.Context, origin call, req api.CreateRequest, f
 	if err != nil {
 		return nil, err
 	}
-	if err := n.checkRuntime(p); err != nil {
+	if err := firstError(n.checkRuntime(p), n.checkNodeLabels(req.NodeLabels)); err != nil {
 		return nil, err
 	}
 	priority, err := n.jobPriority(req.Job)
@@ -121,6 +122,9 @@ func (n *Node) create(ctx context.Context, origin call, req api.CreateRequest, f
 
 	var h holdings
 	r.Origin, r.Priority = []byte(origin), p.Request.Priority
+	if caller := link.CallerOf(ctx); caller.Reserved {
+		r.reserved = caller.Open
+	}
 	r.Transient = r.Transient || p.Task != "" && !p.memory // until it is ready
 	secrets, err := n.build(ctx, p, &h, &r)
 	if err != nil {
@@ -175,9 +179,10 @@ func (n *Node) build(ctx context.Context, p *plan, h *holdings, r *record) (_ *s
 
 	ctx, finish := withDeadline(ctx, cmp.Or(seconds(req.DeadlineSeconds), p.startLimit(n.cfg.CreateDeadline)))
 	defer finish(&err)
+	caller := link.CallerOf(ctx)
 	request := admission.Request{
 		Job: req.Job, Priority: req.Priority, MemoryBytes: req.MemoryMB << 20,
-		BestEffort: req.Class == api.ClassBestEffort, AllowBestEffort: req.AllowBestEffort,
+		BestEffort: req.Class == api.ClassBestEffort, AllowBestEffort: req.AllowBestEffort, Impatient: caller.Placed,
 	}
 	if r.Probe {
 		h.ticket = n.creates.Adopt(request)
@@ -185,6 +190,7 @@ func (n *Node) build(ctx context.Context, p *plan, h *holdings, r *record) (_ *s
 		return nil, err
 	}
 	defer h.ticket.Started()
+	h.ticket.Waited += caller.Waited
 	if stage("queue"); h.ticket.BestEffort {
 		req.Class = api.ClassBestEffort
 	}

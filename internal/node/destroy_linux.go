@@ -55,6 +55,7 @@ func (n *Node) destroy(s *sandbox, why reason) (err error) {
 		return nil
 	}
 	defer n.observe("destroy", time.Now(), &err)
+	n.ended.sample(s)
 	// The record goes first, so that after a crash the rest is reclaimed and not adopted.
 	deleteErr := n.store.delete(s.id)
 	if err = n.releaseHoldings(s); err == nil && deleteErr != nil {

@@ -16,6 +16,7 @@ func (n *Node) Join(id *link.Identity, sources []netip.Prefix) *link.Server {
 	s.HandleStatus(n.status)
 	link.DrainingRoute.Handle(s, n.setDraining)
 	n.shareStores(s)
+	n.handleLaunches(s)
 	n.handleScaling(s)
 	n.handleJobs(s)
 	return s
@@ -36,6 +37,8 @@ func (n *Node) status(ctx context.Context) (*link.Status, error) {
 		Images: map[string]string{}, Projects: map[string]api.Quota{}, Jobs: n.countByJob(), JobPriorities: n.jobPriorities(),
 	}
 	status.Catalog = n.cluster.catalog.State()
+	status.BestEffortBytes = n.capacity.spare
+	status.Ended, status.EndedCount = n.ended.report()
 	for _, image := range n.images.List() {
 		if image.Tier == api.TierDisk {
 			status.Images[image.Name] = image.ID
@@ -48,9 +51,11 @@ func (n *Node) status(ctx context.Context) (*link.Status, error) {
 		}
 		if view.State == api.StateRunning || view.State == api.StatePaused {
 			status.MemoryRequestedBytes += view.MemoryMB << 20
-			status.CPUsRequested += view.CPUs
+			if status.CPUsRequested += view.CPUs; view.Class == api.ClassBestEffort {
+				status.BestEffortRequestedBytes += view.MemoryMB << 20
+			}
 		}
-		if project := view.Labels[api.ProjectLabel]; project != "" {
+		if project := view.Labels[api.ProjectLabel]; project != "" && !s.record.Load().isReserved() {
 			status.Projects[project] = link.Sum(status.Projects[project], sizeOf(view.CPUs, view.MemoryMB, view.DiskMB))
 		}
 	}

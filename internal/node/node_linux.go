@@ -159,6 +159,7 @@ type Node struct {
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox
 	byOrigin  map[call]*sandbox
+	ended     endedSample
 }
 
 // Open starts a node. It returns ErrLocked if another holds the data directory.

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
@@ -21,6 +22,9 @@ func sizeOf(cpus float64, memoryMB, diskMB int64) api.Quota {
 // claim makes room in the request's quota. Release gives that up, and may be repeated. It first runs its argument, unless nil,
 // so that what that lists is never counted twice.
 func (n *Node) claim(ctx context.Context, project string, wanted api.Quota) (release func(list func()), err error) {
+	if refusal := link.CallerOf(ctx).Refusal; refusal != nil {
+		return nil, refusal
+	}
 	quota := service.Quota(ctx)
 	if quota == (api.Quota{}) {
 		return runIfAny, nil
@@ -28,10 +32,7 @@ func (n *Node) claim(ctx context.Context, project string, wanted api.Quota) (rel
 	n.claims.mu.Lock()
 	defer n.claims.mu.Unlock()
 	total := wanted
-	add := func(q api.Quota) {
-		total.Sandboxes, total.Snapshots = total.Sandboxes+q.Sandboxes, total.Snapshots+q.Snapshots
-		total.CPUs, total.MemoryMB, total.DiskMB = total.CPUs+q.CPUs, total.MemoryMB+q.MemoryMB, total.DiskMB+q.DiskMB
-	}
+	add := func(q api.Quota) { total = link.Sum(total, q) }
 	for claimed, owner := range n.claims.pending {
 		if owner == project {
 			add(*claimed)
@@ -50,11 +51,7 @@ func (n *Node) claim(ctx context.Context, project string, wanted api.Quota) (rel
 			}
 		}
 	}
-	if err := firstError(
-		checkQuota("sandboxes", wanted.Sandboxes, total.Sandboxes, quota.Sandboxes), checkQuota("snapshots", wanted.Snapshots, total.Snapshots, quota.Snapshots),
-		checkQuota("cpus", wanted.CPUs, total.CPUs, quota.CPUs), checkQuota("memory_mb", wanted.MemoryMB, total.MemoryMB, quota.MemoryMB),
-		checkQuota("disk_mb", wanted.DiskMB, total.DiskMB, quota.DiskMB),
-	); err != nil {
+	if err := service.CheckQuota(wanted, total, quota); err != nil {
 		return nil, err
 	}
 	n.claims.pending[&wanted] = project
@@ -70,12 +67,4 @@ func runIfAny(work func()) {
 	if work != nil {
 		work()
 	}
-}
-
-func checkQuota[T int | int64 | float64](name string, wanted, total, quota T) error {
-	const rounding = 1e-6 // of a sum of fractions of a core
-	if wanted > 0 && quota > 0 && float64(total) > float64(quota)+rounding {
-		return api.Errorf(api.CodeQuotaExceeded, "the project's quota of %s is %v, and this would make it %v", name, quota, total)
-	}
-	return nil
 }

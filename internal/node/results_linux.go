@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/node/trajectory"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // Results are kept in a bucket for each period, so that they expire by the bucketful. A value is a
@@ -101,7 +102,7 @@ func (s *store) withinBudget(result any) any {
 			return cut(*r)
 		}
 	case *api.RunResult:
-		if !s.spend(runBytes(r)) {
+		if !s.spend(service.RunBytes(r)) {
 			slim := api.RunResult{SandboxID: r.SandboxID, Result: cut(r.Result)}
 			for _, file := range r.Files {
 				slim.Files = append(slim.Files, api.CollectedFile{Path: file.Path, Error: api.Errorf(api.CodeNodeDiskFull, "the node had no room to keep this for a repeat")})

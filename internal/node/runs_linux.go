@@ -183,16 +183,8 @@ func (n *Node) runEntry(ctx context.Context, c call, req api.RunRequest, batchBy
 	if err != nil {
 		return api.RunBatchEntry{Error: service.AsError(err)}
 	}
-	batchBytes.Add(int64(runBytes(run)))
+	batchBytes.Add(int64(service.RunBytes(run)))
 	return api.RunBatchEntry{Run: run}
-}
-
-func runBytes(run *api.RunResult) int {
-	bytes := len(run.Result.Stdout) + len(run.Result.Stderr)
-	for _, file := range run.Files {
-		bytes += len(file.Content)
-	}
-	return bytes
 }
 
 // keepParts keeps a batch's early results from expiring before its last, until stop is called.

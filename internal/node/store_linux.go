@@ -25,6 +25,9 @@ const recordVersion = 2
 
 // record is what outlives the node of one sandbox.
 type record struct {
+	// reserved, unless nil, is open while a gateway counts the sandbox against its quota. It is not stored.
+	reserved <-chan struct{}
+
 	Version int          `json:"version"`
 	Sandbox api.Sandbox  `json:"sandbox"`
 	Layers  []string     `json:"layers"`

@@ -44,6 +44,7 @@ func validateCreate(req api.CreateRequest) error {
 		checkSeconds("ttl_seconds", req.TTLSeconds),
 		checkSettings(req.Env, req.User, req.Cwd),
 		checkLabels(req.Labels),
+		checkLabels(req.NodeLabels),
 		checkOptionalName("job", req.Job),
 		checkSeconds("idle_timeout_seconds", req.IdleTimeoutSeconds),
 		checkSeconds("deadline_seconds", req.DeadlineSeconds),

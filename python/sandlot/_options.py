@@ -84,6 +84,7 @@ class CreateOptions(TypedDict, total=False):
     deadline_seconds: float | None
     class_: Literal["latency_sensitive", "best_effort"] | None
     allow_best_effort: bool
+    node_labels: Mapping[str, str] | None
     cpuset: str | None
     io: IOLimits | None
     volumes: Sequence[Volume] | None

@@ -1,9 +1,9 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
+	"strings"
+	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 )
@@ -13,6 +13,7 @@ type demand struct {
 	// operation and content tell the call from another under the same idempotency key.
 	operation string
 	content   any
+	exact     []string // the bytes of content that JSON would not keep apart
 	// sandbox is what each will be like, as far as is known: its size, job, labels, runtime, image and so on.
 	// The chosen node is prepared for it.
 	sandbox api.CreateRequest
@@ -21,42 +22,69 @@ type demand struct {
 	// only, unless nil, is the one node that will do. Otherwise suits, unless nil, says which will.
 	only  *member
 	suits func(*member) bool
+
+	// runs says that the call runs a command and then ends its sandbox, which may take as long as lasts.
+	runs  bool
+	lasts time.Duration
+	// knownNew says that the key has not been used for long, if at all.
+	knownNew bool
 }
 
-// sender makes count sandboxes on a node, all or none, with the idempotency key in ctx. Req is the demand's, once the node is prepared.
+// metric is the operation's first word, as the rest may be an ID.
+func (want *demand) metric() string {
+	word, _, _ := strings.Cut(want.operation, " ")
+	return word
+}
+
+// sender makes count sandboxes on a node, all or none, with the idempotency key in ctx, which is the part's own.
+// Req is the demand's, once the node is prepared.
 type sender func(ctx context.Context, m *member, req api.CreateRequest, count int) (*api.Batch, error)
 
 // spread makes count sandboxes over the nodes, all or none, and once for an idempotency key.
 // It sees to the queue, placement, quotas, the job and prepare. A node's refusal for lack of room sends that part elsewhere.
 func (g *Gateway) spread(ctx context.Context, want demand, count int, send sender) (*api.Batch, error) {
-	return launch(ctx, g, want, func(ctx context.Context, m *member, req api.CreateRequest) (*api.Batch, error) {
+	if err := checkCount("count", count); err != nil {
+		return nil, err
+	}
+	parts, err := g.launchParts(ctx, want, count, func(ctx context.Context, m *member, req api.CreateRequest, count int) (any, error) {
 		return send(ctx, m, req, count)
 	})
+	if err != nil {
+		return nil, err
+	}
+	batch := parts[0].(*api.Batch)
+	for _, part := range parts[1:] {
+		batch.Sandboxes = append(batch.Sandboxes, part.(*api.Batch).Sandboxes...)
+	}
+	return batch, nil
 }
 
-func launch[T any](ctx context.Context, g *Gateway, want demand, send func(context.Context, *member, api.CreateRequest) (*T, error)) (_ *T, err error) {
+// launch is spread for one sandbox.
+func launch[T any](ctx context.Context, g *Gateway, want demand, send func(context.Context, *member, api.CreateRequest) (*T, error)) (*T, error) {
+	parts, err := g.launchParts(ctx, want, 1, func(ctx context.Context, m *member, req api.CreateRequest, _ int) (any, error) {
+		return send(ctx, m, req)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return parts[0].(*T), nil
+}
+
+func (g *Gateway) launchParts(ctx context.Context, want demand, count int, send func(context.Context, *member, api.CreateRequest, int) (any, error)) (_ []any, err error) {
+	defer g.observe(want.metric(), time.Now(), &err)
 	if want.sandbox.Snapshot != "" && want.only == nil {
 		if err := g.steerToSnapshot(ctx, &want); err != nil {
 			return nil, err
 		}
 	}
-	m := want.only
-	if m == nil {
-		var suited view
-		for _, m := range g.up() {
-			if want.suits == nil || want.suits(m) {
-				suited.up = append(suited.up, m)
-			}
-		}
-		if m, err = suited.nodeFor(cmp.Or(api.IdempotencyKey(ctx), rand.Text())); err != nil {
-			return nil, err
-		}
+	return (&launching{g: g, want: want, count: count, send: send}).run(ctx)
+}
+
+func checkCount(field string, count int) error {
+	if count < 1 || count > api.MaxBatch {
+		return api.Errorf(api.CodeInvalidRequest, "%s must be from 1 to %d, not %d", field, api.MaxBatch, count)
 	}
-	req := want.sandbox
-	if err := g.prepare(ctx, m, &req); err != nil {
-		return nil, err
-	}
-	return send(ctx, m, req)
+	return nil
 }
 
 // prepare brings to a node what a create needs there. Its context has no idempotency key.
@@ -84,15 +112,4 @@ func (g *Gateway) CreateBatch(ctx context.Context, req api.BatchRequest) (*api.B
 	return g.spread(ctx, want, req.Count, func(ctx context.Context, m *member, req api.CreateRequest, count int) (*api.Batch, error) {
 		return m.CreateBatch(ctx, api.BatchRequest{Count: count, Sandbox: req})
 	})
-}
-
-func (g *Gateway) RunOnce(ctx context.Context, req api.RunRequest) (*api.RunResult, error) {
-	return launch(ctx, g, demand{operation: "run", content: req, sandbox: req.Sandbox}, func(ctx context.Context, m *member, sandbox api.CreateRequest) (*api.RunResult, error) {
-		req.Sandbox = sandbox
-		return m.RunOnce(ctx, req)
-	})
-}
-
-func (g *Gateway) RunBatch(ctx context.Context, req api.RunBatchRequest) (*api.RunBatchResult, error) {
-	return onStore(ctx, g, func(m *member) (*api.RunBatchResult, error) { return m.RunBatch(ctx, req) })
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/sandlot-rl/sandlot/internal/catalog"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/control/placement"
+	"github.com/sandlot-rl/sandlot/internal/control/queue"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
@@ -48,6 +50,8 @@ type Gateway struct {
 	busy    sync.WaitGroup // what Close waits for
 
 	membership  membership
+	cluster     *placement.Cluster // has the nodes that are not lost
+	queue       *queue.Queue
 	view        atomic.Pointer[view]
 	claimedAt   atomic.Int64 // when it last made a lasting claim, in Unix seconds
 	names       names
@@ -64,6 +68,7 @@ func New(cfg Config) *Gateway {
 	cfg.DownAfter, cfg.LostAfter = cmp.Or(cfg.DownAfter, DefaultDownAfter), cmp.Or(cfg.LostAfter, DefaultLostAfter)
 	g := &Gateway{cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), name: rand.Text()[:8]}
 	g.closing, g.close = context.WithCancel(context.Background())
+	g.openQueue()
 	g.membership.watches, g.membership.members = map[string]*watch{}, map[string]*member{}
 	g.view.Store(&view{changed: make(chan struct{})})
 	g.startMetrics()
@@ -79,6 +84,7 @@ func (g *Gateway) Close() {
 	g.membership.mu.Lock()
 	g.close()
 	g.membership.mu.Unlock()
+	g.queue.Close()
 	for _, m := range g.view.Load().byID {
 		m.Cut()
 	}

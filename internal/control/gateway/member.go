@@ -14,10 +14,14 @@ type member struct {
 	*link.Peer
 	id     string
 	claims *link.Batcher[link.Claim, link.Verdict]
+	quotas *link.Batcher[link.Reservation, *api.Error]
+	hurry  chan struct{} // has it polled now
 
 	exchanges exchanges
 
 	latest    atomic.Pointer[link.Status]
+	askedAt   atomic.Pointer[time.Time] // for latest, or for an earlier one
+	startedBy atomic.Pointer[time.Time] // when its Uptime was zero, at the latest
 	downSince atomic.Pointer[time.Time] // nil while it is up
 }
 

@@ -75,7 +75,7 @@ func (g *Gateway) SetNodes(addresses []string) error {
 			if met.Wait(); answered {
 				g.poll(ctx, w, g.linkView())
 			}
-			for tried.Done(); pause(ctx, g.cfg.PollInterval); {
+			for tried.Done(); g.awaitPoll(ctx, w); {
 				g.poll(ctx, w, g.linkView())
 			}
 		})
@@ -84,13 +84,46 @@ func (g *Gateway) SetNodes(addresses []string) error {
 	return nil
 }
 
+// awaitPoll reports whether it is time for the next poll before ctx has ended.
+func (g *Gateway) awaitPoll(ctx context.Context, w *watch) bool {
+	const leastPause = 5 * time.Millisecond
+	var hurry chan struct{}
+	if w.member != nil {
+		hurry = w.member.hurry
+	}
+	select {
+	case <-hurry:
+		return pause(ctx, leastPause-time.Since(*w.member.askedAt.Load()))
+	case <-time.After(g.cfg.PollInterval):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// refresh returns once the status of each node that is up is from after the call.
+func (g *Gateway) refresh(ctx context.Context) {
+	now := time.Now()
+	for _, m := range g.up() {
+		select {
+		case m.hurry <- struct{}{}:
+		default:
+		}
+	}
+	stale := func(m *member) bool { return m.askedAt.Load().Before(now) }
+	for slices.ContainsFunc(g.up(), stale) && g.closing.Err() == nil && pause(ctx, time.Millisecond+time.Since(now)/4) {
+		continue
+	}
+}
+
 // poll tries twice, so that neither a stale connection nor a stall of the gateway itself takes a node out.
 func (g *Gateway) poll(ctx context.Context, w *watch, known link.View) (answered bool) {
 	req, last := link.StatusRequest{View: known}, new(link.Status)
 	if w.member != nil { // which only this goroutine sets
 		last = w.member.status()
 	}
-	req.ImagesDigest = last.ImagesDigest
+	req.ImagesDigest, req.EndedCount = last.ImagesDigest, last.EndedCount
+	askedAt := time.Now()
 	var status *link.Status
 	var err error
 	for range 2 {
@@ -111,7 +144,7 @@ func (g *Gateway) poll(ctx context.Context, w *watch, known link.View) (answered
 		if status.ImagesDigest == last.ImagesDigest {
 			status.Images = last.Images
 		}
-		err = g.markUp(w, status)
+		err = g.markUp(w, status, askedAt)
 	}
 	if err != nil && w.err == nil && w.member == nil {
 		g.log.Warn("cannot use a node", "address", w.probe.Address, "error", err)
@@ -123,7 +156,7 @@ func (g *Gateway) poll(ctx context.Context, w *watch, known link.View) (answered
 }
 
 // markUp needs the caller to hold the membership's lock.
-func (g *Gateway) markUp(w *watch, status *link.Status) error {
+func (g *Gateway) markUp(w *watch, status *link.Status, askedAt time.Time) error {
 	m := g.membership.members[status.ID]
 	if m != nil && m.Address != w.probe.Address && m.isUp() {
 		return fmt.Errorf("node %s is at %s already: it is listed twice, or its data directory was copied", m.id, m.Address)
@@ -134,6 +167,7 @@ func (g *Gateway) markUp(w *watch, status *link.Status) error {
 			return err
 		}
 		m = &member{Peer: peer, id: status.ID, claims: link.NewBatcher(link.ClaimsRoute, peer)}
+		m.quotas, m.hurry = link.NewBatcher(link.ReserveRoute, peer), make(chan struct{}, 1)
 		m.downSince.Store(&w.began)
 		g.membership.members[m.id] = m
 	}
@@ -142,6 +176,8 @@ func (g *Gateway) markUp(w *watch, status *link.Status) error {
 		w.member = m
 	}
 	last := m.latest.Swap(status)
+	m.askedAt.Store(&askedAt)
+	m.startedBy.Store(new(time.Now().Add(-status.Uptime)))
 	m.Mend()
 	wasDown := m.downSince.Swap(nil) != nil
 	if wasDown {
@@ -150,6 +186,7 @@ func (g *Gateway) markUp(w *watch, status *link.Status) error {
 	if wasDown || last.Run != status.Run || !slices.Equal(last.Unsteady, status.Unsteady) {
 		g.publish()
 	}
+	g.report(status, askedAt, wasDown || last.ImagesDigest != status.ImagesDigest)
 	return nil
 }
 
@@ -159,6 +196,15 @@ func (g *Gateway) markDown(m *member, why error) bool {
 		return false
 	}
 	m.Cut()
+	g.cluster.Close(m.id)
+	since := m.downSince.Load()
+	time.AfterFunc(g.cfg.LostAfter, func() {
+		g.membership.mu.Lock()
+		defer g.membership.mu.Unlock()
+		if g.member(m.id) == m && m.downSince.Load() == since {
+			g.cluster.Remove(m.id)
+		}
+	})
 	g.log.Warn("a node is down", "node", m.id, "address", m.Address, "error", why)
 	return true
 }

@@ -2,7 +2,9 @@ package link
 
 import (
 	"context"
+	"time"
 
+	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
@@ -18,6 +20,21 @@ type Caller struct {
 	Anonymous bool   `json:"anonymous,omitempty"`
 	Unwaking  bool   `json:"unwaking,omitempty"`
 	Project   string `json:"project,omitempty"`
+	// Quota is too. A node holds its own part of the project to it, which covers the sandboxes that it makes for itself.
+	Quota api.Quota `json:"quota,omitzero"`
+
+	// Claim is the plan that the call is part of. The node refuses it with CodeSuperseded if it knows of a later one.
+	Claim Claim `json:"claim,omitzero"`
+	// Placed says that the call has waited its turn in the cluster's queue, for Waited. A node with no room refuses it at once.
+	Placed bool          `json:"placed,omitempty"`
+	Waited time.Duration `json:"waited,omitempty"`
+	// Reserved says that a Reservation counts the call's sandboxes until it ends, so the node's Status must not.
+	Reserved bool `json:"reserved,omitempty"`
+	// Refusal, unless nil, is the answer to a call that would add to its project's use. A repeat gets its result all the same.
+	Refusal *api.Error `json:"refusal,omitempty"`
+
+	// Open is set at the node's end, and closed when the call is over.
+	Open <-chan struct{} `json:"-"`
 }
 
 type callerKey struct{}
@@ -32,6 +49,7 @@ func CallerOf(ctx context.Context) Caller {
 	c, _ := ctx.Value(callerKey{}).(Caller)
 	c.Anonymous, c.Project = service.PullsAnonymously(ctx), service.BuildScopeOf(ctx).Project
 	c.Unwaking = !service.MayWake(ctx)
+	c.Quota = service.Quota(ctx)
 	return c
 }
 

@@ -24,7 +24,8 @@ type Member struct {
 }
 
 // Memory is how long the cluster remembers a call: its claim, and a change of nodes that may have displaced that.
-const Memory = api.IdempotencySeconds * time.Second
+// It counts from the call's start, so it has a margin over what is promised from its end.
+const Memory = api.IdempotencySeconds*time.Second + 5*time.Minute
 
 // Roster follows the views of a cluster. The zero one is ready.
 type Roster struct {

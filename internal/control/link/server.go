@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/frontend/rest"
@@ -26,16 +27,20 @@ type Server struct {
 	public   http.Handler
 	internal map[string]http.HandlerFunc
 	claims   *claimTable
+	relay    relay
+	started  time.Time
 }
 
-// NewServer serves svc and the table of claims. Sources, if any, are the only addresses that are answered.
+// NewServer serves svc, claims and reservations. Sources, if any, are the only addresses that are answered.
 func NewServer(id *Identity, nodeID string, svc service.Service, sources []netip.Prefix, log *slog.Logger) *Server {
 	s := &Server{
 		Identity: id, nodeID: nodeID, svc: svc, sources: sources,
-		internal: map[string]http.HandlerFunc{}, claims: newClaimTable(),
+		internal: map[string]http.HandlerFunc{}, claims: newClaimTable(), started: time.Now(),
 	}
 	s.public = rest.New(svc, rest.Options{Key: bearer, Logger: log})
 	ClaimsRoute.Handle(s, s.claims.settle)
+	ReserveRoute.Handle(s, (&reservations{started: s.started, byProject: map[string]*ledger{}}).settle)
+	RelayVoidRoute.Handle(s, s.relay.accept)
 	return s
 }
 
@@ -70,7 +75,13 @@ func (s *Server) admit(r *http.Request) (*http.Request, error) {
 	if err := json.Unmarshal([]byte(text), &caller); err != nil {
 		return r, api.Errorf(api.CodeInvalidRequest, "the header %s: %w", callerHeader, err)
 	}
-	ctx := WithCaller(r.Context(), caller)
+	if caller.Claim.Key != "" {
+		if err := s.claims.actUnder(caller.Claim); err != nil {
+			return r, err
+		}
+	}
+	caller.Claim, caller.Open = Claim{}, r.Context().Done()
+	ctx := service.WithQuota(WithCaller(r.Context(), caller), caller.Quota)
 	if caller.Anonymous {
 		ctx = service.WithAnonymousPulls(ctx)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"io"
+	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/catalog"
@@ -25,6 +26,8 @@ type StatusRequest struct {
 	View View `json:"view,omitzero"`
 	// ImagesDigest is that of the last Status. If it still holds, the reply leaves Images out.
 	ImagesDigest string `json:"images_digest,omitempty"`
+	// EndedCount is that of the last Status, whose Ended the reply leaves out.
+	EndedCount uint64 `json:"ended_count,omitempty"`
 }
 
 // Status is a node as it is now.
@@ -32,6 +35,7 @@ type Status struct {
 	api.NodeInfo
 	// Run changes when the node's process does, and its claims are gone.
 	Run      string            `json:"run"`
+	Uptime   time.Duration     `json:"uptime"` // of that Run
 	Labels   map[string]string `json:"labels,omitempty"`
 	Draining bool              `json:"draining,omitempty"`
 
@@ -58,6 +62,14 @@ type Status struct {
 	// JobPriorities has those that are not zero.
 	JobPriorities map[string]int `json:"job_priorities,omitempty"`
 
+	// BestEffortBytes is what best effort may use beyond MemoryBytes, and BestEffortRequestedBytes its part of MemoryRequestedBytes.
+	BestEffortBytes          int64 `json:"best_effort_bytes,omitempty"`
+	BestEffortRequestedBytes int64 `json:"best_effort_requested_bytes,omitempty"`
+
+	// Ended has the last of a sample of sandboxes that have ended, which has had EndedCount in this Run.
+	Ended      []Ended `json:"ended,omitempty"`
+	EndedCount uint64  `json:"ended_count,omitempty"`
+
 	// Unsteady is that of the node's Roster.
 	Unsteady []string `json:"unsteady,omitempty"`
 }
@@ -70,6 +82,15 @@ func (s *Status) Node() api.Node {
 	}
 }
 
+// Ended is what a sandbox asked for, and what it used: its peak of memory, and its mean of CPUs.
+type Ended struct {
+	Image           string  `json:"image"`
+	MemoryBytes     int64   `json:"memory_bytes"`
+	CPUs            float64 `json:"cpus"`
+	MemoryUsedBytes int64   `json:"memory_used_bytes"`
+	CPUsUsed        float64 `json:"cpus_used"`
+}
+
 // HandleStatus adds StatusRoute, and fills in what the link itself knows.
 func (s *Server) HandleStatus(status func(context.Context) (*Status, error)) {
 	StatusRoute.Handle(s, func(ctx context.Context, req StatusRequest) (*Status, error) {
@@ -79,7 +100,11 @@ func (s *Server) HandleStatus(status func(context.Context) (*Status, error)) {
 		}
 		req.View.Claiming = req.View.Claiming || s.claims.inUse()
 		s.Roster.Observe(req.View)
-		now.Run, now.Unsteady = s.claims.run, s.Roster.Unsteady()
+		s.relay.deliver(s.Identity, req.View.Nodes)
+		if fresh := now.EndedCount - req.EndedCount; fresh < uint64(len(now.Ended)) {
+			now.Ended = now.Ended[uint64(len(now.Ended))-fresh:]
+		}
+		now.Run, now.Uptime, now.Unsteady = s.claims.run, time.Since(s.started), s.Roster.Unsteady()
 		if now.ImagesDigest = digestOf(now.Images); now.ImagesDigest == req.ImagesDigest {
 			now.Images = nil
 		}

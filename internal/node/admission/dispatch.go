@@ -16,6 +16,12 @@ func (q *Queue) dispatch(now time.Time) {
 	q.ledger.age(now)
 	for w := q.waiting.head(); w != nil; w = q.waiting.head() {
 		bestEffort, short := q.ledger.fit(w.request)
+		if w.request.Impatient && short.ofRoom() {
+			w.turnedAway = true
+			q.waiting.remove(w)
+			close(w.done)
+			continue
+		}
 		if short != nothing {
 			if short.ofMemory() {
 				w.blocked = true

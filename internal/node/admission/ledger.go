@@ -27,6 +27,8 @@ const (
 
 func (s shortage) ofMemory() bool { return s == measuredMemory || s == requestedMemory }
 
+func (s shortage) ofRoom() bool { return s == liveSlots || s.ofMemory() }
+
 // ledger counts what tickets hold against the capacity.
 type ledger struct {
 	config *Config

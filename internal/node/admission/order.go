@@ -9,9 +9,11 @@ import (
 type waiter struct {
 	request Request
 	since   time.Time
-	done    chan struct{} // closed with ticket set, or by Close
+	done    chan struct{} // closed with ticket or turnedAway set, or by Close
 	ticket  *Ticket
 	blocked bool // it has been the head, and short of memory
+	// turnedAway says that it is impatient, and has been taken out.
+	turnedAway bool
 
 	entry    *fair.Entry[*waiter]
 	passRank fair.Rank // scratch for backfill

@@ -46,6 +46,8 @@ type Request struct {
 	BestEffort  bool
 	// AllowBestEffort takes a best-effort ticket instead of waiting for memory.
 	AllowBestEffort bool
+	// Impatient waits for its turn to start, but not for room, as it can go to another node.
+	Impatient bool
 }
 
 // Queue hands out tickets. It is safe for concurrent use.
@@ -112,7 +114,7 @@ func (q *Queue) enter(req Request, load Load) (*Ticket, *waiter, error) {
 	if short == nothing && q.mayPass(req, bestEffort, now) {
 		return q.issue(req, bestEffort), nil, nil
 	}
-	if q.config.MaxWait <= 0 {
+	if q.config.MaxWait <= 0 || req.Impatient && short.ofRoom() {
 		return nil, nil, q.refusal("no room for more %s: %s", q.config.Noun, q.ledger.describe(short))
 	}
 	if q.config.MaxQueue > 0 && q.waiting.Len() >= q.config.MaxQueue {
@@ -137,7 +139,9 @@ func (q *Queue) leave(w *waiter) (*Ticket, error) {
 	}
 	now := time.Now()
 	_, short := q.ledger.fit(w.request)
-	q.waiting.remove(w)
+	if !w.turnedAway {
+		q.waiting.remove(w)
+	}
 	err := q.refusal("no room for more %s after %v: %s", q.config.Noun, now.Sub(w.since).Round(time.Millisecond), q.ledger.describe(short))
 	q.dispatch(now)
 	return nil, err

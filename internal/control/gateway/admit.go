@@ -1,0 +1,151 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"maps"
+	mathrand "math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/control/placement"
+	"github.com/sandlot-rl/sandlot/internal/control/queue"
+	"github.com/sandlot-rl/sandlot/internal/duration"
+)
+
+// maxQueue bounds the calls that wait in one replica, each of which holds a connection.
+const maxQueue = 100_000
+
+func (g *Gateway) openQueue() {
+	g.cluster = placement.New(placement.Config{Seed: mathrand.Uint64()})
+	g.queue = queue.New(g.cluster, queue.Config{MaxWait: g.cfg.QueueWait, MaxQueue: maxQueue})
+}
+
+// report tells placement of a node's status.
+func (g *Gateway) report(s *link.Status, askedAt time.Time, withImages bool) {
+	for _, ended := range s.Ended {
+		g.cluster.Observe(placement.Run{
+			Image: ended.Image, MemoryBytes: ended.MemoryBytes, CPUs: ended.CPUs,
+			Use: placement.Use{MemoryBytes: ended.MemoryUsedBytes, CPUs: ended.CPUsUsed},
+		})
+	}
+	jobs := map[string]int{"": s.Sandboxes}
+	for name, count := range s.Jobs {
+		jobs[name] = count
+		jobs[""] -= count
+	}
+	if jobs[""] <= 0 {
+		delete(jobs, "")
+	}
+	g.cluster.Update(placement.Status{
+		ID: s.ID, AskedAt: askedAt, Closed: s.Draining,
+		Zone: s.Labels[link.ZoneLabel], Rack: s.Labels[link.RackLabel], Labels: s.Labels, Runtimes: s.Runtimes,
+		MemoryBytes: s.MemoryBytes, BestEffortBytes: s.BestEffortBytes, Overcommit: s.Overcommit, MaxSandboxes: s.MaxSandboxes, CPUs: float64(s.CPUs),
+		UsedBytes: s.MemoryUsedBytes, UsedCPUs: s.CPUsUsed, Sandboxes: s.Sandboxes, Jobs: jobs,
+		RequestedBytes: s.MemoryRequestedBytes - s.BestEffortRequestedBytes, RequestedBestEffortBytes: s.BestEffortRequestedBytes,
+	})
+	if withImages {
+		g.cluster.SetImages(s.ID, slices.Collect(maps.Keys(s.Images)))
+	}
+}
+
+// sizeOfEach fills in the defaults. It keeps within bounds what only a node refuses.
+func (want *demand) sizeOfEach() api.Quota {
+	req := &want.sandbox
+	return api.Quota{
+		Sandboxes: 1, CPUs: min(max(0, cmp.Or(req.CPUs, want.size.CPUs, api.DefaultCPUs)), 1<<20),
+		MemoryMB: min(max(0, cmp.Or(req.MemoryMB, want.size.MemoryMB, api.DefaultMemoryMB)), api.MaxMemoryMB),
+		DiskMB:   min(max(0, cmp.Or(req.DiskMB, want.size.DiskMB, api.DefaultDiskMB)), api.MaxDiskMB),
+	}
+}
+
+// patience is how long the call may wait for room.
+func (l *launching) patience() time.Duration {
+	if deadline := l.want.sandbox.DeadlineSeconds; deadline > 0 && deadline < l.g.cfg.QueueWait.Seconds() {
+		return duration.FromSeconds(deadline)
+	}
+	return l.g.cfg.QueueWait
+}
+
+// admit takes quota and room for all that is missing, or no room at all. It returns one part for each node.
+func (l *launching) admit(ctx context.Context, mayWait bool) (parts []*piece, err error) {
+	size := l.want.sizeOfEach()
+	if l.reserved == nil {
+		if l.reserved, err = l.g.reserve(ctx, l.want.sandbox.Labels[api.ProjectLabel], link.Times(size, l.count)); err != nil {
+			return nil, err
+		}
+	}
+	partOn := func(node string) *piece {
+		i := slices.IndexFunc(parts, func(p *piece) bool { return p.Node == node })
+		if i < 0 {
+			i, parts = len(parts), append(parts, &piece{part: part{Node: node, Name: rand.Text()[:10]}})
+		}
+		return parts[i]
+	}
+	if m := l.want.only; m != nil { // it waits in that node's own queue
+		partOn(m.id).Count = l.missing()
+		return parts, nil
+	}
+	req, err := l.request(size)
+	if err != nil {
+		return nil, err
+	}
+	deadline := l.began
+	if mayWait {
+		deadline = deadline.Add(l.patience())
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	for range l.missing() {
+		grant, err := l.g.queue.Admit(ctx, req)
+		if err != nil {
+			l.drop(parts)
+			return nil, err
+		}
+		p := partOn(grant.Node)
+		p.Count, p.grants = p.Count+1, append(p.grants, grant)
+	}
+	return parts, nil
+}
+
+func (l *launching) request(size api.Quota) (queue.Request, error) {
+	want, up := &l.want.sandbox, l.g.up()
+	req := queue.Request{Priority: cmp.Or(want.Priority, l.g.jobPriority(want.Job)), Request: placement.Request{
+		Job: want.Job, Image: want.Image, Runtime: want.Runtime, Labels: want.NodeLabels, MemoryBytes: size.MemoryMB << 20, CPUs: size.CPUs,
+		BestEffort: want.Class == api.ClassBestEffort, AllowBestEffort: want.AllowBestEffort, Exclude: slices.Clone(l.excluded),
+	}}
+	if req.Image == "" && want.Snapshot == "" {
+		req.Image = api.HostImage
+	}
+	if l.failure != nil {
+		req.Since = l.began
+	}
+	var unable []string
+	suited, able := 0, 0
+	for _, m := range up {
+		s := m.status()
+		switch {
+		case slices.Contains(l.excluded, m.id):
+		case l.want.suits != nil && !l.want.suits(m):
+			req.Exclude = append(req.Exclude, m.id)
+		case size.CPUs > float64(s.CPUs) || want.Encrypted && !s.Encrypted || req.Runtime != "" && !slices.Contains(s.Runtimes, req.Runtime):
+			suited, unable = suited+1, append(unable, m.id)
+		default:
+			suited, able = suited+1, able+1
+		}
+	}
+	switch {
+	case len(up) == 0:
+		return req, cmp.Or(l.failure, error(errNoNodes))
+	case suited == 0:
+		return req, cmp.Or(l.failure, error(api.Errorf(api.CodeUnavailable, "none of the nodes that could make this sandbox answers")))
+	case able == 0: // any of them knows how to say why not
+		req.Runtime = ""
+	default:
+		req.Exclude = append(req.Exclude, unable...)
+	}
+	return req, nil
+}
