@@ -53,7 +53,7 @@ func (c *Client) upgrade(ctx context.Context, path string) (net.Conn, error) {
 		reply.Body.Close()
 		return nil, api.Errorf(api.CodeInvalidRequest, "the transport given to WithHTTPClient hides its connections, which DialPort needs")
 	}
-	conn.incoming = reply.Body
+	conn.Conn, conn.incoming = withWriteDeadlines(conn.Conn), reply.Body
 	return conn, nil
 }
 
