@@ -53,6 +53,9 @@ func (g *Gateway) lease(ctx context.Context, req link.JobsRequest, call func(*me
 
 // OpenJob fails unless every node that is up can honour the request.
 func (g *Gateway) OpenJob(ctx context.Context, req api.JobRequest) (*api.Job, error) {
+	if _, err := g.holdKey(ctx, demand{operation: "open job", content: req}); err != nil {
+		return nil, err
+	}
 	if req.Name == "" { // the same for a repeat through any replica
 		req.Name = fmt.Sprintf("job-%.6x", sha256.Sum256([]byte(cmp.Or(api.IdempotencyKey(ctx), rand.Text()))))
 	}

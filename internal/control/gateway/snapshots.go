@@ -50,6 +50,11 @@ func (g *Gateway) ListSnapshots(ctx context.Context, req api.SnapshotListRequest
 }
 
 func (g *Gateway) CreateSnapshot(ctx context.Context, id string, req api.SnapshotRequest) (*api.Snapshot, error) {
+	ctx, end, err := g.withSnapshotQuota(ctx, req.Labels[api.ProjectLabel])
+	if err != nil {
+		return nil, err
+	}
+	defer end()
 	return onSandbox(ctx, g, id, func(m *member) (*api.Snapshot, error) { return m.CreateSnapshot(ctx, id, req) })
 }
 
