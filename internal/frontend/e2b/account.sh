@@ -11,6 +11,7 @@ if ! grep -qs 'includedir /etc/sudoers.d' /etc/sudoers || ! command -v sudo >/de
 fi
 [ -e /code ] || mkdir -m 777 /code
 # Each command has a login shell, and most profiles would drop the image's PATH.
+# shellcheck disable=SC2016 # the profile expands them
 if grep -qs profile.d /etc/profile && ! grep -q e2b_path /etc/profile; then
 	profile=$(cat /etc/profile)
 	printf '%s\n' 'e2b_path=$PATH' "$profile" >/etc/profile
