@@ -58,7 +58,7 @@ func (n *Node) obey(changes []catalog.Entry) error {
 	return firstError(n.images.Obey(changes), n.dropDeletedTasks(changes))
 }
 
-// shareStores adds the routes by which images and tasks reach every node.
+// shareStores adds the routes by which images, tasks and trajectories reach every node.
 func (n *Node) shareStores(s *link.Server) {
 	link.CatalogRoute.Handle(s, n.exchange)
 	link.KnowsImageRoute.Handle(s, func(_ context.Context, name string) (*bool, error) { return new(n.images.Knows(name)), nil })
@@ -71,10 +71,17 @@ func (n *Node) shareStores(s *link.Server) {
 	n.offerImages(s)
 	n.offerTasks(s)
 	n.offerVersions(s)
+	n.shipTrajectories(s)
+	n.inBackground(n.tendCopies)
+	n.inBackground(n.followPeers)
+}
+
+// inBackground starts work that Close waits for, unless the node is stopping.
+func (n *Node) inBackground(work func()) {
 	if n.enter() == nil {
 		go func() {
 			defer n.busy.Done()
-			n.tendCopies()
+			work()
 		}()
 	}
 }

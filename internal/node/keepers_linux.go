@@ -47,7 +47,6 @@ func (n *Node) keep(ctx context.Context, key catalog.Key) error {
 
 // tendCopies follows the roster and the catalog, and fetches what is pinned or is this node's to keep.
 func (n *Node) tendCopies() {
-	n.busy.Go(n.followPeers)
 	type retry struct {
 		at    time.Time
 		pause time.Duration

@@ -36,13 +36,14 @@ type manifest struct {
 }
 
 type descriptor struct {
-	MediaType string `json:"mediaType"`
-	Digest    string `json:"digest"`
-	Size      int64  `json:"size"`
+	MediaType   string            `json:"mediaType"`
+	Digest      string            `json:"digest"`
+	Size        int64             `json:"size"`
+	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
 func describe(mediaType string, data []byte) descriptor {
-	return descriptor{mediaType, digestOf(data), int64(len(data))}
+	return descriptor{mediaType, digestOf(data), int64(len(data)), nil}
 }
 
 func digestOf(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }

@@ -16,6 +16,14 @@ const maxPageBytes = 8 << 20
 // Read returns one page of a trajectory, oldest first. A cursor is the Seq of the last event seen.
 // An event that was dropped, deleted for room or damaged shows as a gap in Seq.
 func (l *Log) Read(sandboxID string, req api.EventsRequest) (*api.EventList, error) {
+	return l.read(sandboxID, req, nil)
+}
+
+func errNoTrajectory(sandboxID string) error {
+	return api.Errorf(api.CodeSandboxNotFound, "no trajectory of sandbox %.64q", sandboxID)
+}
+
+func (l *Log) read(sandboxID string, req api.EventsRequest, fetch func(position, size int64) ([]byte, error)) (*api.EventList, error) {
 	if req.Limit < 0 || req.Limit > api.MaxPageSize {
 		return nil, api.Errorf(api.CodeInvalidRequest, "limit must be from 1 to %d", api.MaxPageSize)
 	}
@@ -23,14 +31,13 @@ func (l *Log) Read(sandboxID string, req api.EventsRequest) (*api.EventList, err
 	if err != nil || after < 0 {
 		return nil, api.Errorf(api.CodeInvalidRequest, "cursor %.64q is not the next of a page of events", req.Cursor)
 	}
-	notFound := api.Errorf(api.CodeSandboxNotFound, "no trajectory of sandbox %.64q", sandboxID)
 	if len(sandboxID) > maxIDBytes {
-		return nil, notFound
+		return nil, errNoTrajectory(sandboxID)
 	}
 
 	l.mu.Lock()
 	c, live := l.live[sandboxID]
-	files, recent := reader{dir: l.options.Dir, key: l.options.Key, segments: l.segments}, l.ended
+	files, recent := reader{dir: l.options.Dir, key: l.options.Key, segments: l.segments, fetch: fetch}, l.ended
 	l.mu.Unlock()
 	defer files.close()
 
@@ -40,7 +47,7 @@ func (l *Log) Read(sandboxID string, req api.EventsRequest) (*api.EventList, err
 			return nil, fmt.Errorf("find a trajectory: %w", err)
 		}
 		if !found || time.Since(last.time) > l.options.Retention {
-			return nil, notFound
+			return nil, errNoTrajectory(sandboxID)
 		}
 		c = last.chain()
 	}

@@ -20,6 +20,8 @@ type reader struct {
 	segments []*segment
 	current  *segment
 	file     *os.File
+	// fetch, unless nil, reads in place of the files.
+	fetch func(position, size int64) ([]byte, error)
 }
 
 // gone reports whether err means that the data no longer exists, so that trying again cannot help.
@@ -34,6 +36,9 @@ func (r *reader) close() {
 
 // read returns up to size bytes: fewer at the end of a segment.
 func (r *reader) read(position, size int64) ([]byte, error) {
+	if r.fetch != nil {
+		return r.fetch(position, size)
+	}
 	i := sort.Search(len(r.segments), func(i int) bool { return r.segments[i].start > position }) - 1
 	if i < 0 {
 		return nil, fs.ErrNotExist

@@ -83,6 +83,20 @@ func (l *Log) resume() error {
 			return errDamaged
 		}
 	}
+	offset := l.replay(h, live, data)
+	if torn := int64(len(data)) - offset; torn > 0 {
+		l.options.Logger.Warn("dropping the torn end of the trajectory log", "bytes", torn)
+		if err := os.Truncate(l.path(s), offset); err != nil {
+			return err
+		}
+	}
+	l.active, err = os.OpenFile(l.path(s), os.O_WRONLY, 0)
+	return err
+}
+
+// replay follows the last segment from its header on, and returns how much of it is sound.
+func (l *Log) replay(h header, live map[string]chain, data []byte) int64 {
+	s := l.activeSegment()
 	s.header, l.live = &h, live
 	offset := h.size
 	for {
@@ -94,14 +108,7 @@ func (l *Log) resume() error {
 		offset += r.size
 	}
 	l.bodyStart, l.end = s.start+h.size, s.start+offset
-	if torn := int64(len(data)) - offset; torn > 0 {
-		l.options.Logger.Warn("dropping the torn end of the trajectory log", "bytes", torn)
-		if err := os.Truncate(l.path(s), offset); err != nil {
-			return err
-		}
-	}
-	l.active, err = os.OpenFile(l.path(s), os.O_WRONLY, 0)
-	return err
+	return offset
 }
 
 // roll starts a new active segment. The caller holds l.mu, here and below.
