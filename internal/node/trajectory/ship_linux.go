@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 
-	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image/tier"
 )
 
@@ -53,14 +52,6 @@ func (s *Shipper) Ship(ctx context.Context) error {
 			return nil
 		}
 	}
-	err := s.ship(ctx, extents)
-	if api.CodeOf(err) == api.CodeTierDamaged { // the registry may have collected pieces that were never published
-		s.shipped = nil
-	}
-	return err
-}
-
-func (s *Shipper) ship(ctx context.Context, extents []tier.Piece) error {
 	journal, err := s.journals.Open(ctx, s.tag, true)
 	if err != nil {
 		return err
@@ -84,6 +75,7 @@ func (s *Shipper) ship(ctx context.Context, extents []tier.Piece) error {
 	}
 	next, err := journal.Publish(ctx, slices.Clone(s.pieces))
 	if err != nil {
+		s.shipped = nil // the registry may have collected pieces that it had
 		return err
 	}
 	old := *s.shipped
