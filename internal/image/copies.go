@@ -133,7 +133,7 @@ func (s *Store) copyPulled(ctx context.Context, ref reference, anonymous bool, w
 			return errNameMoved
 		}
 		p.Image.Name, origins[0].ByDigest = ref.short, ref.byDigest() // the other may have it by another tag, or by its digest
-		p.Image.origins = origins
+		p.Image.origins, p.registryIsOut = origins, true
 		lease, err = s.receive(ctx, p, from, func() error { return wanted(p.Image) })
 		return err
 	})

@@ -160,14 +160,14 @@ func (a *assembly) fromParcel(ctx context.Context, p *Parcel, from LayerSource) 
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelLayers)
 	for _, l := range missing {
-		group.Go(func() error { return a.receiveLayer(ctx, l, from) })
+		group.Go(func() error { return a.receiveLayer(ctx, l, from, l.Filled && p.registryIsOut) })
 	}
 	return group.Wait()
 }
 
-func (a *assembly) receiveLayer(ctx context.Context, l parcelLayer, from LayerSource) error {
+func (a *assembly) receiveLayer(ctx context.Context, l parcelLayer, from LayerSource, whole bool) error {
 	s, isLazy := a.store, len(l.Sources) > 0
-	if isLazy && !s.noLazy && s.lazy.Supported() == nil {
+	if isLazy && !whole && !s.noLazy && s.lazy.Supported() == nil {
 		_, err := a.regainLazy(ctx, l.ID, l.copyNote)
 		return err
 	}

@@ -21,10 +21,15 @@ type Parcel struct {
 	Image    *record       `json:"image,omitempty"`
 	Layers   []parcelLayer `json:"layers"`
 	Dossiers []*dossier    `json:"dossiers,omitempty"`
+
+	// registryIsOut has the receiver take filled lazy layers as ordinary ones.
+	registryIsOut bool
 }
 
 type parcelLayer struct {
 	ID string `json:"id"`
+	// Filled marks a lazy layer of which the sender has every file.
+	Filled bool `json:"filled,omitempty"`
 	copyNote
 }
 
@@ -38,7 +43,7 @@ func (l *Lease) Parcel() *Parcel {
 		}
 		for _, stored := range layers {
 			if !listed[stored.ID] {
-				listed[stored.ID], p.Layers = true, append(p.Layers, parcelLayer{stored.ID, s.noteOf(stored)})
+				listed[stored.ID], p.Layers = true, append(p.Layers, parcelLayer{stored.ID, stored.isFilled(), s.noteOf(stored)})
 			}
 		}
 	}
@@ -57,6 +62,14 @@ func (l *Lease) Parcel() *Parcel {
 		}
 	}
 	return p
+}
+
+func (l *storedLayer) isFilled() bool {
+	if l.lazy == nil {
+		return false
+	}
+	rest, err := l.lazy.Plan(true)
+	return err == nil && rest.Bytes == 0
 }
 
 func (s *Store) noteOf(l *storedLayer) copyNote {

@@ -2,8 +2,14 @@ package gateway_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"net/http"
+	"os"
+	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +18,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/control/gateway/gatewaytest"
 	it "github.com/sandlot-rl/sandlot/internal/image/imagetest"
 	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/security/access"
 	"github.com/sandlot-rl/sandlot/internal/service"
 	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
@@ -269,4 +276,146 @@ func TestRolloutsAreGradedWhereTheyRun(t *testing.T) {
 	if err != nil || len(list.Tasks) > 0 || api.CodeOf(missing) != api.CodeTaskNotFound || len(s.holders(task.Image)) > 0 {
 		t.Errorf("a deleted task is left: %+v; %v", list, errors.Join(err, missing))
 	}
+}
+
+func TestALazyImageComesFromPeersThatNobodyNamed(t *testing.T) {
+	t.Parallel()
+	s, ctx := startStores(t, 2, it.StartRegistry(t), func(_ int, cfg *node.Config) { cfg.LazyRepository = "lazy" }), t.Context()
+	noise := make([]byte, 2<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	s.registry.Push(t, "big", it.Image{Layers: [][]byte{it.Tar(t, it.File("version", "lazy"), it.File("noise", string(noise)))}})
+	s.ok(s.g.ConvertImage(ctx, api.ConvertRequest{Image: "big"}, nil))
+	pulled, err := s.g.PullImage(ctx, api.PullRequest{Image: "big", Whole: true}, nil)
+	if s.ok(err); !pulled.Lazy {
+		testenv.Missing(t, "this machine loads nothing lazily")
+	}
+	before := s.registry.Gets("lazy/blobs/")
+	for _, n := range s.Nodes {
+		s.wantVersion(n, "", "big", "lazy")
+	}
+	if more := s.registry.Gets("lazy/blobs/") - before; more > 0 || before == 0 {
+		t.Errorf("the first node made %d requests for blobs, and the second %d", before, more)
+	}
+
+	for _, n := range s.Nodes { // which forget the blocks that they had for their peers
+		n.Stop()
+		n.Restart()
+	}
+	whole := s.holders("big")
+	s.registry.Intercept(it.Refuse(http.StatusBadGateway))
+	late := s.AddNode()
+	s.ok(s.g.ListImages(ctx))
+	if s.wantVersion(late, "", "big", "lazy"); len(whole) != 2 {
+		t.Errorf("%d nodes had it", len(whole))
+	}
+}
+
+func TestEachNodeHoldsACopyToItsOwnPolicy(t *testing.T) {
+	t.Parallel()
+	scanner := it.NewScanner(t)
+	s, ctx := startStores(t, 2, it.StartRegistry(t), func(i int, cfg *node.Config) {
+		if cfg.ImagePolicyFile = it.Policy(t, "allow_host: true"); i < 2 {
+			cfg.ImagePolicyFile = it.Policy(t, "allow_host: true", "allow_imports: true", "scan: {max_severity: low, command: "+scanner.Command()+"}")
+		}
+	}), t.Context()
+	s.ok(s.g.ImportImage(ctx, "app", bytes.NewReader(it.Tar(t, it.File("version", "1"), it.File("packages/xz", "")))))
+	s.wantVersion(s.g, "", "app", "1")
+	strict := s.AddNode()
+	s.ok(s.g.ListImages(ctx))
+	_, err := s.version(strict, "", "app")
+	s.fails(err, api.CodeImageNotAllowed, "app")
+	scanner.Learn(t, "xz", "CRITICAL")
+	if scan, err := s.g.ScanImage(ctx, api.ScanRequest{Image: "app"}); err != nil || scan.Passed {
+		t.Fatalf("the scan is %+v; %v", scan, err)
+	}
+	for _, n := range s.others(strict) {
+		_, err := s.version(n, "", "app")
+		s.fails(err, api.CodeImageVulnerable, "app")
+	}
+
+	s.Nodes[1].Unplug()
+	for i := 0; !strings.Contains(fmt.Sprint(err), "alone"); i++ { // until a name falls to the node that takes imports
+		_, err = s.g.ImportImage(ctx, fmt.Sprint("app", i), bytes.NewReader(s.versionTar("1")))
+		s.fails(err, api.CodeImageNotAllowed, "")
+	}
+}
+
+func TestAProjectHasItsOwnImagesAndTasksOnEveryNode(t *testing.T) {
+	t.Parallel()
+	s := startStores(t, 2, it.StartRegistry(t), nil)
+	directory, err := access.Open(t.TempDir(), gatewaytest.Key)
+	s.ok(err)
+	enter := func(project string, svc service.Service) (context.Context, service.Service) {
+		s.ok(directory.SetProject(api.Project{Name: project}))
+		key, err := directory.CreateKey(t.Context(), api.KeyRequest{Project: project})
+		s.ok(err)
+		ctx, svc, leave := directory.Enter(t.Context(), svc, directory.Bearer(key.Secret))
+		t.Cleanup(leave)
+		return ctx, svc
+	}
+	s.imports("app", "shared")
+	ctx, red := enter("red", s.g)
+	s.ok(red.ImportImage(ctx, "app", bytes.NewReader(s.versionTar("red"))))
+	task, err := red.UploadTask(ctx, bytes.NewReader(it.Tar(t,
+		it.File("task.toml", ""), it.File("instruction.md", "Wait."), it.File("environment/Dockerfile", "FROM app\n"), it.File("tests/test.sh", "true"),
+	)), api.TaskOptions{})
+	s.ok(err)
+
+	late := s.AddNode()
+	s.ok(s.g.ListImages(t.Context()))
+	s.ok(late.BuildImage(service.WithBuildScope(t.Context(), access.BuildScope(late.Node, "red")), api.BuildRequest{Name: "on-red", DockerfileText: "FROM app\n"}, bytes.NewReader(it.Tar(t)), nil))
+	s.wantVersion(late, "", "on-red", "red")
+	for _, svc := range []service.Service{s.g, late} {
+		blueCtx, blue := enter("blue", svc)
+		s.wantVersion(blue, "", "app", "shared")
+		_, err = blue.GetTask(blueCtx, task.ID)
+		s.fails(err, api.CodeTaskNotFound, "")
+		ctx, red = enter("red", svc)
+		s.wantVersion(red, "", "app", "red")
+		s.ok(red.GetTask(ctx, task.ID))
+	}
+}
+
+func TestATrajectoryOutlivesItsNode(t *testing.T) {
+	t.Parallel()
+	registry, _ := it.StartDockerRegistry(t)
+	key := filepath.Join(t.TempDir(), "key")
+	s, ctx := startStores(t, 0, registry, func(_ int, cfg *node.Config) { cfg.TierRepository, cfg.KeyFile = registry.Host+"/cold", key }), t.Context()
+	s.ok(os.WriteFile(key, bytes.Repeat([]byte("k"), 32), 0o600))
+	gone, survivor := s.AddNode(), s.AddNode()
+	s.ok(s.g.ListImages(ctx))
+	run, err := gone.RunOnce(ctx, api.RunRequest{Exec: api.ExecRequest{Command: "echo ended"}})
+	s.ok(err)
+	live, err := gone.Create(ctx, api.CreateRequest{})
+	s.ok(err)
+	wantSame := func(svc service.Service, id string, want *api.EventList) {
+		t.Helper()
+		if got, err := svc.Events(ctx, id, api.EventsRequest{}); !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %+v, want %+v; %v", got, want, err)
+		}
+	}
+	ended, err := s.g.Events(ctx, run.SandboxID, api.EventsRequest{})
+	s.ok(err)
+	gone.Unplug()
+	testenv.Eventually(t, "the node has shipped", func() bool {
+		_, err := s.g.Events(ctx, live.ID, api.EventsRequest{})
+		return err == nil
+	})
+	wantSame(s.g, run.SandboxID, ended)
+	_, err = s.g.Events(ctx, live.ID, api.EventsRequest{Cursor: "1", WaitSeconds: 1})
+	s.fails(err, api.CodeUnavailable, "does not answer")
+
+	s.ok(gone.Exec(ctx, live.ID, api.ExecRequest{Command: "echo last"}))
+	gone.Stop()
+	s.Nodes = []*gatewaytest.Node{survivor}
+	fresh := s.AddGateway() // which has never heard of that node
+	wantSame(fresh, run.SandboxID, ended)
+	if page, err := fresh.Events(ctx, live.ID, api.EventsRequest{Cursor: "2"}); err != nil || len(page.Events) == 0 || page.Events[0].Result.Stdout != "last\n" {
+		t.Errorf("what came just before the stop is %+v; %v", page, err)
+	}
+	_, err = fresh.Events(ctx, gone.ID+strings.Repeat("a", 16), api.EventsRequest{})
+	s.fails(err, api.CodeSandboxNotFound, "")
+	registry.Intercept(it.Refuse(http.StatusForbidden))
+	_, err = fresh.Events(ctx, live.ID, api.EventsRequest{})
+	s.fails(err, api.CodeRegistryUnavailable, "tier repository")
 }
