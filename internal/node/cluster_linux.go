@@ -118,7 +118,7 @@ func (n *Node) otherNodes() (others []link.Member) {
 		others = slices.Clone(s.Roster.Nodes())
 	}
 	if told := n.cluster.told.Load(); told != nil && time.Since(told.at) < rosterLag {
-		others = slices.Concat(told.nodes, others)
+		others = append(others, told.nodes...)
 	}
 	slices.SortStableFunc(others, func(a, b link.Member) int { return cmp.Compare(a.ID, b.ID) })
 	others = slices.CompactFunc(others, func(a, b link.Member) bool { return a.ID == b.ID })

@@ -17,7 +17,7 @@ func (n *Node) isKeeper(key catalog.Key, others []link.Member) bool {
 	text, above := key.String(), 0
 	own := link.Rank(text, n.data.nodeID)
 	for _, m := range others {
-		if link.Rank(text, m.ID) <= own {
+		if m.Draining || link.Rank(text, m.ID) <= own {
 			continue
 		}
 		if above++; above == link.Keepers {

@@ -7,11 +7,15 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/catalog"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
 )
+
+// exchangeLimit is for a node that answers polls while its disk hangs.
+const exchangeLimit = time.Minute
 
 // names carries the catalog between the nodes.
 type names struct {
@@ -52,8 +56,12 @@ func (g *Gateway) exchangeLocked(m *member) error {
 	}
 	var told catalog.State
 	req.Entries, told = g.names.table.Since(last.told)
-	reply, err := link.CatalogRoute.Call(g.closing, m.Peer, req)
-	if err != nil {
+	ctx, cancel := context.WithTimeout(g.closing, exchangeLimit)
+	defer cancel()
+	reply, err := link.CatalogRoute.Call(ctx, m.Peer, req)
+	if err != nil && ctx.Err() != nil {
+		return api.Errorf(api.CodeUnavailable, "node %s: %w, as it has not taken the cluster's names", m.id, link.ErrNotSent)
+	} else if err != nil {
 		return err
 	}
 	_, _ = g.names.table.Merge(reply.Entries) // a table in memory never fails
@@ -89,14 +97,21 @@ func (g *Gateway) hearAll() {
 	}
 	g.names.hearing.Lock()
 	defer g.names.hearing.Unlock()
-	if v := g.view.Load(); g.names.heard.Load() != v {
-		// A node that fails is told again before it is used.
+	v := g.view.Load()
+	if g.names.heard.Load() == v {
+		return
+	}
+	// A node that fails or is slow must not hold up the rest. It is told again before it is used.
+	waiting, done := context.WithTimeout(g.closing, g.cfg.DownAfter)
+	go func() {
+		defer done()
 		if len(v.up) > 1 && g.names.table.State().Seq == 0 {
 			_ = g.exchange(v.up[0]) // so that the rest need not send the same
 		}
 		each(v.up, noValue(g.exchange))
-		g.names.heard.Store(v)
-	}
+	}()
+	<-waiting.Done()
+	g.names.heard.Store(v)
 }
 
 // level must come before a node acts on the name of an image or a task. As a rule it makes no call.

@@ -118,6 +118,11 @@ func (g *Gateway) copyJobs(ctx context.Context, copies jobCopies) (destroyed int
 	var failures error
 	for _, a := range each(slices.Collect(maps.Keys(lacking)), func(m *member) (*int, error) {
 		_ = g.level(m) // for the names that a job fetches ahead. Its lease matters more
+		if slices.ContainsFunc(lacking[m], func(job link.JobState) bool { return job.Lists != nil }) {
+			if err := g.level(m); err != nil {
+				return nil, err
+			}
+		}
 		return link.AdoptJobsRoute.Call(ctx, m.Peer, lacking[m])
 	}) {
 		if a.err == nil {

@@ -234,7 +234,7 @@ func (g *Gateway) linkView() link.View { return g.linkViewOf(g.view.Load()) }
 func (g *Gateway) linkViewOf(v *view) link.View {
 	told := link.View{Claiming: time.Since(time.Unix(g.claimedAt.Load(), 0)) < link.Memory}
 	for _, m := range v.up {
-		told.Nodes = append(told.Nodes, link.Member{ID: m.id, Run: m.status().Run, Address: m.Address})
+		told.Nodes = append(told.Nodes, link.Member{ID: m.id, Run: m.status().Run, Address: m.Address, Draining: m.status().Draining})
 	}
 	return told
 }

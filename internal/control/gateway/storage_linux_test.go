@@ -25,14 +25,13 @@ import (
 
 // stores is a cluster whose images each have a file /version, and are used as layers over the host's.
 type stores struct {
-	*gatewaytest.Cluster
-	t        *testing.T
+	site
 	g        *gatewaytest.Gateway
 	registry *it.Registry
 }
 
 func startStores(t *testing.T, nodes int, registry *it.Registry, change func(int, *node.Config)) *stores {
-	s := &stores{t: t, registry: registry}
+	s := &stores{site: site{T: t}, registry: registry}
 	s.Cluster = gatewaytest.Start(t, gatewaytest.Options{Nodes: nodes, Gateways: 1, Node: func(i int, cfg *node.Config) {
 		if cfg.DefaultRegistry = registry.Host; change != nil {
 			change(i, cfg)
@@ -42,33 +41,26 @@ func startStores(t *testing.T, nodes int, registry *it.Registry, change func(int
 	return s
 }
 
-func (s *stores) ok(results ...any) {
-	s.t.Helper()
-	if err, failed := results[len(results)-1].(error); failed {
-		s.t.Fatal(err)
-	}
-}
-
 func (s *stores) fails(err error, code api.Code, text string) {
-	s.t.Helper()
+	s.Helper()
 	if api.CodeOf(err) != code || !strings.Contains(err.Error(), text) {
-		s.t.Fatalf("got %v (%s), want %s with %q", err, api.CodeOf(err), code, text)
+		s.Fatalf("got %v (%s), want %s with %q", err, api.CodeOf(err), code, text)
 	}
 }
 
-func (s *stores) versionTar(version string) []byte { return it.Tar(s.t, it.File("version", version)) }
+func (s *stores) versionTar(version string) []byte { return it.Tar(s.T, it.File("version", version)) }
 
 func (s *stores) imports(name, version string) {
-	s.t.Helper()
-	s.ok(s.g.ImportImage(s.t.Context(), name, bytes.NewReader(s.versionTar(version))))
+	s.Helper()
+	s.ok(s.g.ImportImage(s.Context(), name, bytes.NewReader(s.versionTar(version))))
 }
 
 func (s *stores) pushes(name, version string) {
-	s.registry.Push(s.t, name, it.Image{Layers: [][]byte{s.versionTar(version)}})
+	s.registry.Push(s.T, name, it.Image{Layers: [][]byte{s.versionTar(version)}})
 }
 
 func (s *stores) read(svc service.Service, req api.CreateRequest, path string) (string, error) {
-	run, err := svc.RunOnce(s.t.Context(), api.RunRequest{Sandbox: req, Exec: api.ExecRequest{Argv: []string{"cat", path}}})
+	run, err := svc.RunOnce(s.Context(), api.RunRequest{Sandbox: req, Exec: api.ExecRequest{Argv: []string{"cat", path}}})
 	if err != nil {
 		return "", err
 	}
@@ -80,16 +72,16 @@ func (s *stores) version(svc service.Service, job, name string) (string, error) 
 }
 
 func (s *stores) wantVersion(svc service.Service, job, name, want string) {
-	s.t.Helper()
+	s.Helper()
 	if got, err := s.version(svc, job, name); got != want || err != nil {
-		s.t.Fatalf("%s in job %q is %q, want %q; %v", name, job, got, want, err)
+		s.Fatalf("%s in job %q is %q, want %q; %v", name, job, got, want, err)
 	}
 }
 
 // holders returns the nodes that are up and have an image.
 func (s *stores) holders(name string) []*gatewaytest.Node {
 	return slices.DeleteFunc(slices.Clone(s.Nodes), func(n *gatewaytest.Node) bool {
-		list, err := n.ListImages(s.t.Context())
+		list, err := n.ListImages(s.Context())
 		s.ok(err)
 		return !s.g.Reaches(n.ID) || !slices.ContainsFunc(list.Images, func(image api.Image) bool { return image.Name == name })
 	})
@@ -120,10 +112,18 @@ func TestWhatIsMadeThroughAGatewayWorksOnEveryNode(t *testing.T) {
 		}
 	}
 
+	leaving := s.holders("imported")[0]
+	s.ok(s.g.SetDraining(ctx, leaving.ID, true))
+	testenv.Eventually(t, "the others have made up for a draining node's copy", func() bool { return len(s.holders("imported")) == 3 })
+	s.ok(s.g.SetDraining(ctx, leaving.ID, false))
+	s.ok(s.g.OpenJob(ctx, api.JobRequest{Name: "train", Datasets: []string{"data"}}))
+
 	s.pushes("pinned", "moved since")
 	s.Home(box.ID).Stop()
 	late := s.AddNode()
-	testenv.Eventually(t, "the new node has fetched what is pinned", func() bool { return slices.Contains(s.holders("pinned"), late) })
+	testenv.Eventually(t, "the new node has what is pinned or named ahead", func() bool {
+		return slices.Contains(s.holders("pinned"), late) && slices.Contains(s.holders("data"), late)
+	})
 	for _, n := range s.others(s.Home(box.ID)) {
 		for want, req := range map[string]api.CreateRequest{
 			"i": {Layers: []string{"imported"}}, "ib": {Image: "built"}, "t": {Image: "tagged"}, "p": {Layers: []string{"pinned"}},
@@ -281,33 +281,30 @@ func TestRolloutsAreGradedWhereTheyRun(t *testing.T) {
 func TestALazyImageComesFromPeersThatNobodyNamed(t *testing.T) {
 	t.Parallel()
 	s, ctx := startStores(t, 2, it.StartRegistry(t), func(_ int, cfg *node.Config) { cfg.LazyRepository = "lazy" }), t.Context()
-	noise := make([]byte, 2<<20)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
-	s.registry.Push(t, "big", it.Image{Layers: [][]byte{it.Tar(t, it.File("version", "lazy"), it.File("noise", string(noise)))}})
-	s.ok(s.g.ConvertImage(ctx, api.ConvertRequest{Image: "big"}, nil))
-	pulled, err := s.g.PullImage(ctx, api.PullRequest{Image: "big", Whole: true}, nil)
-	if s.ok(err); !pulled.Lazy {
-		testenv.Missing(t, "this machine loads nothing lazily")
-	}
-	before := s.registry.Gets("lazy/blobs/")
-	for _, n := range s.Nodes {
-		s.wantVersion(n, "", "big", "lazy")
-	}
-	if more := s.registry.Gets("lazy/blobs/") - before; more > 0 || before == 0 {
-		t.Errorf("the first node made %d requests for blobs, and the second %d", before, more)
-	}
+	noise, random := make([]byte, 2<<20), rand.NewChaCha8([32]byte{})
+	// On a busy machine a peer may be too slow, and is then passed over.
+	testenv.Eventually(t, "a second node needs none of the registry's blobs", func() bool {
+		_, _ = random.Read(noise)
+		s.registry.Push(t, "big", it.Image{Layers: [][]byte{it.Tar(t, it.File("version", "lazy"), it.File("noise", string(noise)))}})
+		s.ok(s.g.ConvertImage(ctx, api.ConvertRequest{Image: "big"}, nil))
+		pulled, err := s.g.PullImage(ctx, api.PullRequest{Image: "big", Whole: true}, nil)
+		if s.ok(err); !pulled.Lazy {
+			testenv.Missing(t, "this machine loads nothing lazily")
+		}
+		before := s.registry.Gets("lazy/blobs/")
+		s.ok(s.g.PinImage(ctx, api.PullRequest{Image: "big"}, nil))
+		s.ok(s.g.UnpinImage(ctx, "big"))
+		return before > 0 && s.registry.Gets("lazy/blobs/") == before && len(s.holders("big")) == 2
+	})
 
 	for _, n := range s.Nodes { // which forget the blocks that they had for their peers
 		n.Stop()
 		n.Restart()
 	}
-	whole := s.holders("big")
 	s.registry.Intercept(it.Refuse(http.StatusBadGateway))
 	late := s.AddNode()
 	s.ok(s.g.ListImages(ctx))
-	if s.wantVersion(late, "", "big", "lazy"); len(whole) != 2 {
-		t.Errorf("%d nodes had it", len(whole))
-	}
+	s.wantVersion(late, "", "big", "lazy")
 }
 
 func TestEachNodeHoldsACopyToItsOwnPolicy(t *testing.T) {

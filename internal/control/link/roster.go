@@ -21,6 +21,8 @@ type Member struct {
 	ID      string `json:"id"`
 	Run     string `json:"run"`
 	Address string `json:"address"`
+	// Draining has the others take over what it keeps.
+	Draining bool `json:"draining,omitempty"`
 }
 
 // Memory is how long the cluster remembers a call: its claim, and a change of nodes that may have displaced that.
