@@ -88,6 +88,7 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 		if err := g.SetNodes(o.nodes); err != nil {
 			return err
 		}
+		g.Scale(gateway.ScaleConfig{})
 		g.Campaign()
 		opts.Access = access.New(key)
 	} else {

@@ -122,9 +122,9 @@ func (s *Status) Load() float64 {
 	return s.Share(s.Sandboxes, s.RequestedBytes, Use{s.UsedBytes, s.UsedCPUs})
 }
 
-// Matches reports whether the node has the runtime and labels that a request asks for.
+// Matches reports whether the node has the runtime and labels that a request asks for, and is not excluded.
 func (s *Status) Matches(req *Request) bool {
-	return hasAll(traitsOf(s.Runtimes, s.Labels), req.traits())
+	return hasAll(traitsOf(s.Runtimes, s.Labels), req.traits()) && !slices.Contains(req.Exclude, s.ID)
 }
 
 // expectedLoad adds what the node is yet to report.

@@ -43,6 +43,8 @@ type Node struct {
 	placement.Status
 	// Created counts the sandboxes that it has made since it started.
 	Created uint64
+	// Snapshots would be lost with it, so it is not empty until it has handed them on.
+	Snapshots int
 }
 
 // Decision is what a pool should be.
@@ -104,7 +106,7 @@ func (s *Scaler) Decide(now time.Time, pool Pool, nodes []Node, waiting []queue.
 			} else if n.Closed {
 				occupied++ // by an operator or a fault, so it is not ours to give up
 			}
-		case n.Closed && n.Sandboxes == 0:
+		case n.Closed && n.Sandboxes == 0 && n.Snapshots == 0:
 			d.Empty = append(d.Empty, n.ID)
 		default:
 			occupied++

@@ -51,7 +51,9 @@ func TestScalingInWaitsAndThenDrainsFirst(t *testing.T) {
 	expect(t, r.after(0), "3, drain [], empty [], resume []")
 	expect(t, r.after(hold-1), "3, drain [], empty [], resume []")
 	expect(t, r.after(1), "3, drain [n1 n2], empty [], resume []")
-	r.nodes[1].Sandboxes = 0
+	r.nodes[1].Sandboxes, r.nodes[1].Snapshots = 0, 1
+	expect(t, r.after(Interval), "3, drain [n1 n2], empty [], resume []")
+	r.nodes[1].Snapshots = 0
 	expect(t, r.after(Interval), "2, drain [n1 n2], empty [n1], resume []")
 
 	r.waiting = []queue.Backlog{{Count: 100}}
