@@ -90,7 +90,7 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 		}
 		g.Scale(gateway.ScaleConfig{})
 		g.Campaign()
-		opts.Access = access.New(key)
+		opts.Access = access.OpenReplica(g.AccessStore(), g, key)
 	} else {
 		cluster, err := kube.Open(o.kube.kubeconfig, log)
 		if err != nil {

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -100,10 +99,6 @@ func (o *gatewayPodOptions) check(cmd *cobra.Command, nodes []string) error {
 
 // join gives a gateway its nodes, pools and turns at leading, and returns its projects and keys.
 func (o *gatewayPodOptions) join(ctx context.Context, cluster *kube.Cluster, g *gateway.Gateway, key string) (*access.Directory, error) {
-	dir, err := dataDir(o.dataDir)
-	if err != nil {
-		return nil, err
-	}
 	nodes, err := cluster.FollowNodes(ctx, g.SetNodes)
 	if err != nil {
 		return nil, err
@@ -113,12 +108,8 @@ func (o *gatewayPodOptions) join(ctx context.Context, cluster *kube.Cluster, g *
 	if err != nil {
 		return nil, err
 	}
-	directory, err := access.OpenStore(store, filepath.Join(dir, "gateway"), key)
-	if err != nil {
-		return nil, err
-	}
 	// It only tells a reader of the Lease which pod leads.
 	host, _ := os.Hostname()
 	cluster.Campaign(host+"_"+rand.Text()[:8], g.Lead)
-	return directory, nil
+	return access.OpenReplica(store, g, key), nil
 }

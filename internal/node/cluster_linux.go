@@ -27,6 +27,8 @@ const (
 // cluster is what a node knows of the others.
 type cluster struct {
 	catalog *catalog.Table
+	// access has the gateways' projects and keys.
+	access *catalog.Table
 	// exchanging makes an exchange wait until the node has obeyed the one before.
 	exchanging sync.Mutex
 	// heard says that a gateway has brought the catalog up to date in this run.
@@ -41,7 +43,9 @@ type toldNodes struct {
 }
 
 func (n *Node) openCatalog() (err error) {
-	n.cluster.catalog, err = catalog.Open(filepath.Join(n.cfg.DataDir, "catalog.db"), n.data.nodeID)
+	if n.cluster.catalog, err = catalog.Open(filepath.Join(n.cfg.DataDir, "catalog.db"), n.data.nodeID); err == nil {
+		n.cluster.access, err = catalog.Open(filepath.Join(n.cfg.DataDir, "cluster-access.db"), n.data.nodeID)
+	}
 	return err
 }
 

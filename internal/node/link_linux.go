@@ -3,10 +3,12 @@ package node
 import (
 	"context"
 	"net/netip"
+	"path/filepath"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
+	"github.com/sandlot-rl/sandlot/internal/security/access"
 )
 
 // Join returns the node's end of the link, with its internal routes. Call it once. Sources, if any, are the only addresses answered.
@@ -19,6 +21,7 @@ func (n *Node) Join(id *link.Identity, sources []netip.Prefix) *link.Server {
 	n.handleLaunches(s)
 	n.handleScaling(s)
 	n.handleJobs(s)
+	s.KeepAccess(n.cluster.access, &access.AuditFile{Dir: filepath.Join(n.cfg.DataDir, "cluster-audit")})
 	return s
 }
 
@@ -35,6 +38,7 @@ func (n *Node) status(ctx context.Context) (*link.Status, error) {
 		MemoryBytes: n.capacity.admitted, MemoryUsedBytes: n.memoryUsed(), Overcommit: n.cfg.Overcommit,
 		CPUsUsed: n.monitor.BusyShare() * float64(native.HostCPUs()), MaxSandboxes: n.maxSandboxes(),
 		Images: map[string]string{}, Projects: map[string]api.Quota{}, Jobs: n.countByJob(), JobPriorities: n.jobPriorities(),
+		Access: n.cluster.access.State(),
 	}
 	status.Catalog = n.cluster.catalog.State()
 	status.BestEffortBytes = n.capacity.spare

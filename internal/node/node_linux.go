@@ -329,6 +329,9 @@ func (n *Node) Close() error {
 	if n.cluster.catalog != nil {
 		errs = append(errs, n.cluster.catalog.Close())
 	}
+	if n.cluster.access != nil {
+		errs = append(errs, n.cluster.access.Close())
+	}
 	if n.tasks.close(); n.watcher != nil {
 		n.watcher.Close()
 	}

@@ -61,6 +61,8 @@ type Status struct {
 	Jobs     map[string]int       `json:"jobs,omitempty"`
 	// JobPriorities has those that are not zero.
 	JobPriorities map[string]int `json:"job_priorities,omitempty"`
+	// Access is the state of its table of the gateways' projects and keys.
+	Access catalog.State `json:"access,omitzero"`
 
 	// BestEffortBytes is what best effort may use beyond MemoryBytes, and BestEffortRequestedBytes its part of MemoryRequestedBytes.
 	BestEffortBytes          int64 `json:"best_effort_bytes,omitempty"`

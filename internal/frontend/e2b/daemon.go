@@ -84,7 +84,7 @@ func (c *call) serveDaemon(id string) (err error) {
 	if path != "/health" {
 		caller := c.Access.Redeem(token, forDaemon, id)
 		if caller == nil {
-			return refuse(http.StatusUnauthorized, "the sandbox's access token is missing or wrong, or its API key has been revoked")
+			return c.Access.Unknown(refuse(http.StatusUnauthorized, "the sandbox's access token is missing or wrong, or its API key has been revoked"))
 		}
 		c.tokens.add(token)
 		defer c.actAs(caller)()

@@ -53,7 +53,7 @@ func (rt route) serve(c *call) error {
 	}
 	caller := c.Access.Bearer(c.r.Header.Get("X-API-Key"))
 	if caller == nil {
-		return api.Errorf(api.CodeUnauthorized, "the header X-API-Key is missing or wrong: set E2B_API_KEY to a Sandlot key")
+		return c.Access.Unknown(api.Errorf(api.CodeUnauthorized, "the header X-API-Key is missing or wrong: set E2B_API_KEY to a Sandlot key"))
 	} else if !caller.May(rt.scope) {
 		return api.Errorf(api.CodeForbidden, "this needs a key with the scope %s", rt.scope)
 	}

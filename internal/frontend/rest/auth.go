@@ -47,7 +47,7 @@ func (c *call) authenticate() (err error) {
 		return api.Errorf(api.CodeUnauthorized, "send the API key as the header Authorization: Bearer KEY")
 	}
 	if c.caller = c.opts.Access.Bearer(strings.TrimSpace(key)); c.caller == nil {
-		return api.Errorf(api.CodeUnauthorized, "the API key is wrong")
+		return c.opts.Access.Unknown(api.Errorf(api.CodeUnauthorized, "the API key is wrong"))
 	}
 	return nil
 }

@@ -1,66 +1,32 @@
 package access
 
 import (
-	"bufio"
 	"cmp"
-	"encoding/json"
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strconv"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
-	"github.com/sandlot-rl/sandlot/internal/durable"
 )
 
-// The log is JSON Lines, with the format's version in its name. When it is this large it replaces the older one.
-const maxAuditBytes = 32 << 20
-
-func (d *Directory) auditPaths() (older, newer string) {
-	return filepath.Join(d.dir, "audit-1.older.jsonl"), filepath.Join(d.dir, "audit-1.jsonl")
+// auditStore is an AuditFile, or many.
+type auditStore interface {
+	AppendAudit(api.AuditEntry) error
+	ReadAudit(after int64, count int) ([]api.AuditEntry, error)
 }
 
 // Audit adds an entry, and returns once that would survive a power cut.
 func (d *Directory) Audit(entry api.AuditEntry) error {
-	if d.dir == "" {
+	if d.audit == nil {
 		return nil
 	}
 	d.auditing.Lock()
 	defer d.auditing.Unlock()
-	d.lastSeq++
-	entry.Seq, entry.Time = d.lastSeq, time.Now().UTC()
-	line, err := json.Marshal(entry)
-	older, newer := d.auditPaths()
-	if info, errStat := os.Stat(newer); errStat == nil && info.Size() > maxAuditBytes {
-		err = errors.Join(err, os.Rename(newer, older))
+	entry.Time = time.Now().UTC()
+	if d.lastSeq++; d.cluster != nil { // whose replicas share no counter
+		d.lastSeq = max(d.lastSeq, entry.Time.UnixMicro())
 	}
-	// The line break comes first too, so that a line which a crash has torn spoils no other.
-	return errors.Join(err, writeSynced(newer, os.O_APPEND, append(append([]byte{'\n'}, line...), '\n')), durable.Sync(d.dir))
-}
-
-func (d *Directory) eachEntry(visit func(api.AuditEntry) (more bool)) error {
-	older, newer := d.auditPaths()
-	for _, path := range [...]string{older, newer} {
-		file, err := os.Open(path)
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return err
-		}
-		defer file.Close()
-		lines := bufio.NewScanner(file)
-		for lines.Scan() {
-			if entry := new(api.AuditEntry); json.Unmarshal(lines.Bytes(), entry) == nil && !visit(*entry) {
-				return nil
-			}
-		}
-		if err := lines.Err(); err != nil {
-			return err
-		}
-	}
-	return nil
+	entry.Seq = d.lastSeq
+	return d.audit.AppendAudit(entry)
 }
 
 // AuditLog returns a page of entries, oldest first.
@@ -69,18 +35,14 @@ func (d *Directory) AuditLog(limit int, cursor string) (*api.AuditList, error) {
 	if err != nil || limit < 0 || limit > api.MaxPageSize {
 		return nil, invalid("limit must be from 1 to %d, and cursor the next of an earlier page", api.MaxPageSize)
 	}
-	if d.dir == "" {
+	if d.audit == nil {
 		return nil, errNoServer
 	}
-	list := &api.AuditList{Entries: []api.AuditEntry{}}
-	d.auditing.Lock()
-	defer d.auditing.Unlock()
-	return list, d.eachEntry(func(entry api.AuditEntry) bool {
-		if count := len(list.Entries); count == cmp.Or(limit, api.DefaultPageSize) {
-			list.Next = strconv.FormatInt(list.Entries[count-1].Seq, 10)
-		} else if entry.Seq > after {
-			list.Entries = append(list.Entries, entry)
-		}
-		return list.Next == ""
-	})
+	limit = cmp.Or(limit, api.DefaultPageSize)
+	entries, err := d.audit.ReadAudit(after, limit+1)
+	list := &api.AuditList{Entries: append([]api.AuditEntry{}, entries[:min(len(entries), limit)]...)}
+	if len(entries) > limit {
+		list.Next = strconv.FormatInt(entries[limit-1].Seq, 10)
+	}
+	return list, err
 }

@@ -21,7 +21,7 @@ func TestTheAuditLogKeepsItsLatestTwoFiles(t *testing.T) {
 	check(err)
 	const lineBytes = 32 << 10
 	filler := bytes.Repeat(append(bytes.Repeat([]byte{'x'}, lineBytes-1), '\n'), maxAuditBytes/lineBytes)
-	_, newer := d.auditPaths()
+	_, newer := (&AuditFile{Dir: dir}).paths()
 	for _, action := range []string{"first", "second"} {
 		check(d.Audit(api.AuditEntry{Action: action}))
 		file, err := os.OpenFile(newer, os.O_WRONLY|os.O_APPEND, 0)

@@ -55,8 +55,9 @@ func (c *Caller) IsAudited(scope api.Scope) bool {
 
 // Directory answers from memory, whatever becomes of its store. It is safe for concurrent use.
 type Directory struct {
-	dir       string // of the audit log
 	store     Store
+	audit     auditStore
+	cluster   Cluster // nil for a node's
 	adminID   string
 	nonces    nonces
 	ticketKey func() []byte
@@ -88,24 +89,18 @@ func New(adminKey string) *Directory {
 
 // Open adds what is kept in dir, which the caller keeps other processes out of.
 func Open(dir, adminKey string) (*Directory, error) {
+	d, log := New(adminKey), &AuditFile{Dir: dir}
 	store, err := openFiles(dir)
-	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", dir, err)
-	}
-	return OpenStore(store, dir, adminKey)
-}
-
-// OpenStore is Open, with only the audit log in dir.
-func OpenStore(store Store, dir, adminKey string) (*Directory, error) {
-	d := New(adminKey)
-	d.dir, d.store = dir, store
-	err := os.MkdirAll(dir, 0o700)
 	if err == nil {
-		err = d.eachEntry(func(entry api.AuditEntry) bool { d.lastSeq = entry.Seq; return true })
+		err = os.MkdirAll(dir, 0o700)
+	}
+	if err == nil {
+		err = log.each(func(entry api.AuditEntry) bool { d.lastSeq = entry.Seq; return true })
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", dir, err)
 	}
+	d.store, d.audit = store, log
 	store.Follow(d.follow)
 	return d, nil
 }

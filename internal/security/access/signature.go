@@ -47,13 +47,20 @@ func (d *Directory) Signer(r *http.Request) (*Caller, error) {
 	d.mu.RUnlock()
 	switch now, algorithm := time.Now().Unix(), parameter[string](covered, "alg"); {
 	case caller == nil || algorithm != "" && algorithm != "ed25519" || !ed25519.Verify(caller.Public, base, signature):
-		return nil, unauthorized("is wrong, or its key is unknown")
+		return nil, d.Unknown(unauthorized("is wrong, or its key is unknown"))
 	case nonce == "":
 		return nil, unauthorized("needs a nonce")
 	case created < now-maxSkew || created > now+maxSkew || expires != 0 && expires < now:
 		return nil, unauthorized("is not from the last %d s: check both clocks", maxSkew)
 	}
-	return caller, d.nonces.take(id+" "+nonce, created)
+	if err := d.nonces.take(id+" "+nonce, created); err != nil || d.cluster == nil {
+		return caller, err
+	}
+	first, err := d.cluster.TakeNonce(r.Context(), id+" "+nonce, (2*maxSkew+1)*time.Second)
+	if err == nil && !first {
+		err = unauthorized("has been used before")
+	}
+	return caller, err
 }
 
 func parameter[T any](list httpsfv.InnerList, name string) T {

@@ -1,0 +1,64 @@
+package cli_test
+
+import (
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/sandlot-rl/sandlot/api"
+)
+
+// balance sends each request to the next of the servers.
+func balance(t *testing.T, urls ...string) string {
+	var turn atomic.Int64
+	var targets []*url.URL
+	for _, text := range urls {
+		target, err := url.Parse(text)
+		check(t, err)
+		targets = append(targets, target)
+	}
+	server := httptest.NewServer(&httputil.ReverseProxy{FlushInterval: -1, Rewrite: func(r *httputil.ProxyRequest) {
+		r.SetURL(targets[turn.Add(1)%int64(len(targets))])
+	}})
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func TestCommandsAndMCPWorkThroughReplicasByTurns(t *testing.T) {
+	t.Parallel()
+	var admin *user
+	var nodes, replicas []string
+	for range 2 {
+		server, its, address := newUser(t).serveWith("--monitor=false")
+		defer server.stop()
+		admin, nodes = its, append(nodes, address)
+	}
+	for range 2 {
+		replica := admin.start("gateway", "--listen", "127.0.0.1:0", "--json", "--nodes", strings.Join(nodes, ","))
+		defer replica.stop()
+		replicas = append(replicas, parse[map[string]string](t, replica.line())["url"])
+	}
+	admin = admin.with("SANDLOT_URL=" + balance(t, replicas...))
+	equal(t, "nodes that are up", strings.Count(admin.ok("node", "ls"), " up "), 2)
+
+	team, _ := admin.project("team")
+	team.refused(api.CodeForbidden, "node", "ls")
+	equal(t, "a project's script", team.script(`
+		$sandlot job open run > /dev/null
+		id=$($sandlot create --job run --count 4 | tail -1)
+		echo one > f; $sandlot cp f $id:/f
+		$sandlot pause --job run > /dev/null
+		echo two | $sandlot exec $id -- cat /f -
+		$sandlot job rm run > /dev/null
+		$sandlot ls -q`), "one\ntwo\n")
+
+	p, c := team.mcpOverStdio()
+	c.Work()
+	check(t, p.stdin.Close())
+	p.wantStatus(0)
+	equal(t, "what is left", admin.holds(), 0)
+	equal(t, "the audit log", len(parse[api.AuditList](t, admin.ok("audit", "--admin", "--json")).Entries), 2)
+}
