@@ -247,7 +247,7 @@ func TestCreatesSucceedWhileATemplateIsReplaced(t *testing.T) {
 
 func TestEveryGatewayServesATemplate(t *testing.T) {
 	r := newRig(t)
-	cluster := gatewaytest.Start(t, gatewaytest.Options{Nodes: 1, Gateways: 2})
+	cluster := gatewaytest.Start(t, gatewaytest.Options{Nodes: 3, Gateways: 2})
 	var fronts []*rig
 	for _, g := range cluster.Gateways {
 		r.behind = g
