@@ -1,0 +1,22 @@
+package gateway
+
+import (
+	"context"
+
+	"github.com/sandlot-rl/sandlot/internal/control/placement"
+)
+
+// Waiting counts the sandboxes in the queue.
+func (g *Gateway) Waiting() int { return g.queue.Len() }
+
+// Refresh has it see the nodes as they are now.
+func (g *Gateway) Refresh(ctx context.Context) { g.refresh(ctx) }
+
+// Placement is its picture of the nodes.
+func (g *Gateway) Placement() *placement.Cluster { return g.cluster }
+
+// ArbiterOf returns the ID of the node that an idempotency key belongs to.
+func (g *Gateway) ArbiterOf(key string) string {
+	m, _ := g.nodeFor((&agreement{key: key}).claimKey())
+	return m.id
+}

@@ -1,0 +1,138 @@
+package gateway_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/control/gateway"
+	"github.com/sandlot-rl/sandlot/internal/control/gateway/gatewaytest"
+)
+
+func onNode(i int) api.CreateRequest {
+	return api.CreateRequest{NodeLabels: map[string]string{"n": strconv.Itoa(i)}}
+}
+
+func TestCreatesArePlaced(t *testing.T) {
+	r := newLaunchRig(t, 2)
+	g, other := r.Gateways[0], r.Gateways[1]
+
+	r.part("ByLabelAndRuntime", func(r launchRig) {
+		for i, n := range r.Nodes {
+			r.equal("the node", r.Home(r.create(r.Context(), g, onNode(i)).ID).ID, n.ID)
+		}
+		r.fails("a label of no node's", failureOf(g.Client.Create(r.Context(), onNode(7))), api.CodeInvalidRequest)
+		r.fails("another's label, at a node", failureOf(r.Nodes[0].Create(r.Context(), onNode(1))), api.CodeInvalidRequest)
+		r.fails("a runtime of no node's", failureOf(g.Create(r.Context(), api.CreateRequest{Runtime: api.RuntimeDocker})), api.CodeHostUnsupported)
+		r.fails("an absurd size", failureOf(g.Create(r.Context(), api.CreateRequest{MemoryMB: 1 << 60})), api.CodeInvalidRequest)
+	})
+	r.part("NotOnADrainingNode", func(r launchRig) {
+		r.drain(r.Nodes[0], true)
+		defer r.drain(r.Nodes[0], false)
+		r.ok(failureOf(other.CreateBatch(r.Context(), api.BatchRequest{Count: 4})))
+		r.fails("one more", failureOf(other.Create(r.Context(), api.CreateRequest{DeadlineSeconds: 0.05})), api.CodeNodeFull)
+		r.equal("sandboxes", r.counts(), []int{0, 2, 2})
+	})
+	r.part("ElsewhereAfterARefusal", func(r launchRig) {
+		blind := r.stale()
+		r.fill(r.Nodes[0], 2, "")
+		r.fill(r.Nodes[2], 2, "")
+		req := api.BatchRequest{Count: 2}
+		batch, err := blind.CreateBatch(r.keyed(""), req)
+		r.ok(err)
+		again, err := other.CreateBatch(r.keyed(""), req)
+		r.ok(err)
+		r.equal("the repeat, on a full cluster", again, batch)
+		r.equal("sandboxes", r.counts(), []int{2, 2, 2})
+	})
+	r.part("AllOrNone", func(r launchRig) {
+		quick := r.gatewayWith(func(cfg *gateway.Config) { cfg.QueueWait = 100 * time.Millisecond })
+		r.fails("too many", failureOf(quick.CreateBatch(r.keyed(""), api.BatchRequest{Count: 7})), api.CodeNodeFull)
+		// Two nodes make their part, and the third cannot.
+		req := api.BatchRequest{Count: 6, Sandbox: api.CreateRequest{Volumes: []api.Volume{{HostPath: r.dir, Path: "/mnt"}}}}
+		for _, ctx := range []context.Context{r.keyed(""), r.Context()} {
+			quick.Refresh(ctx)
+			r.fails("a part with no node", failureOf(quick.CreateBatch(ctx, req)), api.CodeNodeFull)
+			r.equal("sandboxes", r.total(), 0)
+		}
+		req.Count = 4
+		batch, err := other.CreateBatch(r.keyed(""), req)
+		r.ok(err)
+		r.equal("sandboxes, once it fits", fmt.Sprint(len(batch.Sandboxes), r.counts()), "4 [2 2 0]")
+	})
+	r.part("ByPriorityAndFairShare", func(r launchRig) {
+		var full []api.Sandbox
+		for _, n := range r.Nodes {
+			full = append(full, r.fill(n, 2, "large")...)
+		}
+		r.refresh()
+		made := make(chan *api.Sandbox, 3)
+		for i, req := range []api.CreateRequest{{Job: "large"}, {Job: "small"}, {Job: "urgent", Priority: 1}} {
+			go func() {
+				s, err := g.Create(r.Context(), req)
+				if err != nil {
+					s = &api.Sandbox{Job: err.Error()}
+				}
+				made <- s
+			}()
+			r.eventually("it waits", func() bool { return g.Waiting() == i+1 })
+		}
+		for i, job := range []string{"urgent", "small", "large"} {
+			r.ok(other.Destroy(r.Context(), full[2*i].ID))
+			if s := <-made; s.Job != job || s.QueueMS <= 0 {
+				r.Errorf("place %d went to %q after %v ms, want %q after a wait", i, s.Job, s.QueueMS, job)
+			}
+		}
+	})
+	r.part("WithTheUseOfEarlierRuns", func(r launchRig) {
+		fresh := r.gatewayWith(nil)
+		before := fresh.Placement().Predict(api.HostImage, 1<<30, 1).MemoryBytes
+		r.ok(failureOf(g.RunOnce(r.Context(), api.RunRequest{Exec: api.ExecRequest{Command: "head -c 128M /dev/zero > /dev/shm/x"}})))
+		r.eventually("the prediction rises", func() bool { return fresh.Placement().Predict(api.HostImage, 1<<30, 1).MemoryBytes > before+16<<20 })
+	})
+	r.part("RunsOfABatch", func(r launchRig) {
+		req := api.RunBatchRequest{Parallelism: 8}
+		for i := range 7 {
+			req.Runs = append(req.Runs, api.RunRequest{Sandbox: onNode(i % 3), Exec: api.ExecRequest{Command: "echo " + strconv.Itoa(i)}})
+		}
+		req.Runs = append(req.Runs, api.RunRequest{})
+		batch, err := g.Client.RunBatch(r.Context(), req)
+		r.ok(err)
+		for i, entry := range batch.Runs[:7] {
+			if entry.Error != nil {
+				r.Fatal(entry.Error)
+			}
+			r.equal("a run", r.Home(entry.Run.SandboxID).ID+entry.Run.Result.Stdout, fmt.Sprintln(r.Nodes[i%3].ID+strconv.Itoa(i)))
+		}
+		r.fails("the run with no command", batch.Runs[7].Error, api.CodeInvalidRequest)
+		r.equal("sandboxes", r.total(), 0)
+	})
+	// Each replica takes all the room for free, so plans collide and nodes refuse.
+	r.part("OnceEachInAScramble", func(r launchRig) {
+		replicas := []*gatewaytest.Gateway{g, other, r.gatewayWith(nil)}
+		var ids [5][3]string
+		var calls sync.WaitGroup
+		for key := range ids {
+			for i, replica := range replicas {
+				calls.Go(func() {
+					batch, err := replica.Client.CreateBatch(r.keyed(strconv.Itoa(key)), api.BatchRequest{Count: 1 + key/4})
+					if err != nil {
+						r.Error(err)
+						return
+					}
+					ids[key][i] = fmt.Sprint(batch)
+				})
+			}
+		}
+		calls.Wait()
+		for _, answers := range ids {
+			r.equal("different answers", len(slices.Compact(answers[:])), 1)
+		}
+		r.equal("sandboxes", r.total(), 6)
+	})
+}
