@@ -21,6 +21,7 @@ const module = "github.com/sandlot-rl/sandlot/"
 // beside its own and internal/duration. The longest match decides. Tests, and packages that serve only them, are free.
 var mayImport = map[string][]string{
 	"internal/control/forecast": {},
+	"internal/bench/standin":    {"api", "internal/control/link", "internal/service"},
 	"internal/control/link":     {"api", "client", "internal/catalog", "internal/durable", "internal/frontend/rest", "internal/security/access", "internal/service"},
 	"internal/control/kube":     {"api", "internal/control", "internal/security/access"},
 	"internal/control/gateway":  {"api", "client", "internal/catalog", "internal/control", "internal/security/access", "internal/service"},

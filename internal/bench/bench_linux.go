@@ -46,13 +46,14 @@ var scenarios = []scenario{
 	{humanEvalName, "oracle rollouts of HumanEval, also with the node killed (only if named)", measureHumanEval},
 	{repairName, "repository repairs on cold images, beside Docker (only if named)", measureRepair},
 	{e2bName, "the npm SDK of E2B (only if named)", measureE2B},
+	{gatewayName, "what a gateway adds to a call, and the creates that it forwards (only if named)", measureGateway},
 	{soakName, "mixed work while the node is killed at random (only if named)", measureSoak},
 }
 
 const soakName, findingsName = "soak", "findings"
 
 // onlyIfNamed are too long to run unasked, or need a registry.
-var onlyIfNamed = []string{soakName, findingsName, layersName, lazyName, datasetName, runtimesName, imageChurnName, cheatsName, humanEvalName, repairName, e2bName}
+var onlyIfNamed = []string{soakName, findingsName, layersName, lazyName, datasetName, runtimesName, imageChurnName, cheatsName, humanEvalName, repairName, e2bName, gatewayName}
 
 // Scenarios returns each scenario's name and title, in the order that they run.
 func Scenarios() (names, titles []string) {

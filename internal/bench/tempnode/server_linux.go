@@ -19,7 +19,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/bench/tether"
 )
 
-// server is one process of `sandlot serve`.
+// server is one process of `sandlot serve`, or of a gateway.
 type server struct {
 	cmd     *exec.Cmd
 	stdout  io.ReadCloser
@@ -38,20 +38,24 @@ func (t *tail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func startServer(cfg Config, address, key string) (_ *server, err error) {
-	s := &server{exited: make(chan struct{})}
-	s.cmd = exec.Command(cfg.Binary, "serve", "--json", "--no-pull", "--listen", address,
+func startServer(cfg Config, address, key string) (*server, error) {
+	cmd := exec.Command(cfg.Binary, "serve", "--json", "--no-pull", "--listen", address,
 		"--data", cfg.DataDir, "--pool", strconv.Itoa(cfg.PoolSize))
-	s.cmd.Env = append(os.Environ(), "SANDLOT_API_KEY="+key, "SANDLOT_WAIVE="+strings.Join(cfg.Waivers, ","), "SANDLOT_VOLUME_ROOTS=")
-	s.cmd.Args, s.cmd.Env = append(s.cmd.Args, cfg.Flags...), append(s.cmd.Env, cfg.Env...)
+	cmd.Env = append(os.Environ(), "SANDLOT_API_KEY="+key, "SANDLOT_WAIVE="+strings.Join(cfg.Waivers, ","), "SANDLOT_VOLUME_ROOTS=")
+	cmd.Args, cmd.Env = append(cmd.Args, cfg.Flags...), append(cmd.Env, cfg.Env...)
 	if cfg.VolumeRoot != "" {
-		s.cmd.Args = append(s.cmd.Args, "--volume-root", cfg.VolumeRoot)
+		cmd.Args = append(cmd.Args, "--volume-root", cfg.VolumeRoot)
 	}
+	return spawn(cmd, cfg.Log)
+}
+
+func spawn(cmd *exec.Cmd, log io.Writer) (_ *server, err error) {
+	s := &server{cmd: cmd, exited: make(chan struct{})}
 	// In its own group it misses the terminal's Ctrl-C, and is still there to destroy its sandboxes.
 	s.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	s.cmd.Stderr, s.cmd.WaitDelay = &s.stderr, time.Second
-	if cfg.Log != nil {
-		s.cmd.Stderr = io.MultiWriter(&s.stderr, cfg.Log)
+	if log != nil {
+		s.cmd.Stderr = io.MultiWriter(&s.stderr, log)
 	}
 	var exited <-chan error
 	if s.stdout, err = s.cmd.StdoutPipe(); err == nil {
