@@ -14,6 +14,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/control/placement"
 	"github.com/sandlot-rl/sandlot/internal/control/queue"
 	"github.com/sandlot-rl/sandlot/internal/duration"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // maxQueue bounds the calls that wait in one replica, each of which holds a connection.
@@ -22,6 +23,7 @@ const maxQueue = 100_000
 func (g *Gateway) openQueue() {
 	g.cluster = placement.New(placement.Config{Seed: mathrand.Uint64()})
 	g.queue = queue.New(g.cluster, queue.Config{MaxWait: g.cfg.QueueWait, MaxQueue: maxQueue})
+	g.gauge("queued", "Calls that wait for room at this replica.", nil, func(set func(float64, ...string)) { set(float64(g.queue.Len())) })
 }
 
 // report tells placement of a node's status.
@@ -70,13 +72,21 @@ func (l *launching) patience() time.Duration {
 	return l.g.cfg.QueueWait
 }
 
+// reserve takes quota for the whole call, unless it has.
+func (l *launching) reserve(ctx context.Context) (err error) {
+	if l.reserved == nil {
+		l.reserved, err = l.g.reserve(ctx, l.want.sandbox.Labels[api.ProjectLabel], link.Times(l.want.sizeOfEach(), l.count))
+	}
+	if l.overQuota = nil; api.CodeOf(err) == api.CodeQuotaExceeded {
+		l.overQuota = service.AsError(err)
+	}
+	return err
+}
+
 // admit takes quota and room for all that is missing, or no room at all. It returns one part for each node.
 func (l *launching) admit(ctx context.Context, mayWait bool) (parts []*piece, err error) {
-	size := l.want.sizeOfEach()
-	if l.reserved == nil {
-		if l.reserved, err = l.g.reserve(ctx, l.want.sandbox.Labels[api.ProjectLabel], link.Times(size, l.count)); err != nil {
-			return nil, err
-		}
+	if err := l.reserve(ctx); err != nil {
+		return nil, err
 	}
 	partOn := func(node string) *piece {
 		i := slices.IndexFunc(parts, func(p *piece) bool { return p.Node == node })
@@ -89,7 +99,7 @@ func (l *launching) admit(ctx context.Context, mayWait bool) (parts []*piece, er
 		partOn(m.id).Count = l.missing()
 		return parts, nil
 	}
-	req, err := l.request(size)
+	req, err := l.request(l.want.sizeOfEach())
 	if err != nil {
 		return nil, err
 	}

@@ -68,10 +68,10 @@ func New(cfg Config) *Gateway {
 	cfg.DownAfter, cfg.LostAfter = cmp.Or(cfg.DownAfter, DefaultDownAfter), cmp.Or(cfg.LostAfter, DefaultLostAfter)
 	g := &Gateway{cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), name: rand.Text()[:8]}
 	g.closing, g.close = context.WithCancel(context.Background())
+	g.startMetrics()
 	g.openQueue()
 	g.membership.watches, g.membership.members = map[string]*watch{}, map[string]*member{}
 	g.view.Store(&view{changed: make(chan struct{})})
-	g.startMetrics()
 	g.names.table = catalog.New()
 	g.busy.Go(g.carryNames)
 	g.busy.Go(g.followJobs)

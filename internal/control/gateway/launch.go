@@ -45,6 +45,8 @@ type launching struct {
 	failure  error // the last that sent a part elsewhere
 	defeats  int
 	reserved *reservation
+	// overQuota lets a repeat collect what has been made, and make nothing.
+	overQuota *api.Error
 }
 
 // piece is a part, and how it has fared here.
@@ -260,7 +262,7 @@ func (l *launching) sendPart(ctx context.Context, p *piece) {
 		return
 	}
 	caller := link.CallerOf(ctx)
-	caller.Reserved = l.reserved != nil
+	caller.Reserved, caller.Refusal = l.reserved != nil, l.overQuota
 	if caller.Placed = l.want.only == nil; len(p.grants) > 0 {
 		caller.Waited = p.grants[0].Waited
 	}

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 
+	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/control/placement"
 )
 
@@ -19,4 +20,13 @@ func (g *Gateway) Placement() *placement.Cluster { return g.cluster }
 func (g *Gateway) ArbiterOf(key string) string {
 	m, _ := g.nodeFor((&agreement{key: key}).claimKey())
 	return m.id
+}
+
+// AgreeOnly is a create whose replica dies before it has sent anything.
+func (g *Gateway) AgreeOnly(ctx context.Context, req api.CreateRequest, nodeID string) error {
+	a, err := g.newAgreement(ctx, &demand{operation: "create", content: req})
+	if err != nil {
+		return err
+	}
+	return errorOf(a.propose(ctx, plan{Content: a.content, Parts: []part{{Node: nodeID, Count: 1, Name: "unsent"}}}))
 }

@@ -48,6 +48,9 @@ func TestCreatesArePlaced(t *testing.T) {
 		again, err := other.CreateBatch(r.keyed(""), req)
 		r.ok(err)
 		r.equal("the repeat, on a full cluster", again, batch)
+		r.ok(g.AgreeOnly(r.keyed("planned"), api.CreateRequest{}, r.Nodes[0].ID))
+		r.ok(g.Destroy(r.Context(), batch.Sandboxes[0].ID))
+		r.create(r.keyed("planned"), other, api.CreateRequest{}) // a repeat leaves a full node too
 		r.equal("sandboxes", r.counts(), []int{2, 2, 2})
 	})
 	r.part("AllOrNone", func(r launchRig) {

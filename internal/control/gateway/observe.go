@@ -26,7 +26,7 @@ func (g *Gateway) Info(ctx context.Context) (*api.NodeInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	sum := &api.NodeInfo{ID: "gateway-" + strings.ToLower(g.name), Version: "unknown", Monitoring: "on", Encrypted: true}
+	sum := &api.NodeInfo{ID: "gateway-" + strings.ToLower(g.name), Version: "unknown", Queued: g.queue.Len(), Monitoring: "on", Encrypted: true}
 	if build, ok := debug.ReadBuildInfo(); ok {
 		sum.Version = build.Main.Version
 	}

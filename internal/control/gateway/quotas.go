@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
@@ -26,13 +27,14 @@ func (r *reservation) end() {
 	}
 }
 
-// reserve takes part of the quota in ctx. Calls with one idempotency key share a reservation.
+// reserve takes part of the quota in ctx. Calls with one idempotency key and size share a reservation.
 func (g *Gateway) reserve(ctx context.Context, project string, size api.Quota) (*reservation, error) {
 	quota := service.Quota(ctx)
 	if quota == (api.Quota{}) || project == "" {
 		return nil, nil //nolint:nilnil // as above
 	}
-	held := link.Reservation{Project: project, ID: digest(cmp.Or(api.IdempotencyKey(ctx), rand.Text())), Size: size}
+	held := link.Reservation{Project: project, Holder: rand.Text()[:10], Size: size}
+	held.ID = digest(cmp.Or(api.IdempotencyKey(ctx), held.Holder), fmt.Sprint(size))
 	// What has just been made counts twice, and what has just gone still counts, so a refusal needs fresh statuses.
 	for try := 1; ; try++ {
 		wanted := held

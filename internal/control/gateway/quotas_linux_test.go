@@ -46,6 +46,10 @@ func TestQuotasHoldOverTheCluster(t *testing.T) {
 		}
 		r.fails("a fourth", failureOf(blind.Create(ctx, of("old", onNode(0)))), api.CodeQuotaExceeded)
 		r.equal("a repeat", r.create(keyed, other, of("old", onNode(2))).ID, last.ID)
+		// A call that was agreed and never made needs its quota when it is repeated.
+		unsent := service.WithQuota(r.keyed("unsent"), quota)
+		r.ok(g.AgreeOnly(unsent, of("old", onNode(0)), r.Nodes[0].ID))
+		r.fails("an unsent call's repeat", failureOf(other.Create(unsent, of("old", onNode(0)))), api.CodeQuotaExceeded)
 		r.ok(g.Destroy(ctx, last.ID))
 		r.create(ctx, blind, of("old", onNode(0)))
 	})

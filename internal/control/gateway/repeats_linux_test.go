@@ -49,6 +49,11 @@ func TestRepeatsAtOtherReplicas(t *testing.T) {
 		r.ok(failureOf(other.RunOnce(r.keyed(""), req)))
 		r.equal("times run", r.timesRun("orphan"), 1)
 	})
+	r.part("AfterTheFirstHasOnlyPlanned", func(r launchRig) {
+		r.ok(g.AgreeOnly(r.keyed(""), api.CreateRequest{}, r.Nodes[2].ID))
+		r.create(r.keyed(""), other, api.CreateRequest{})
+		r.equal("sandboxes", r.counts(), []int{0, 0, 1})
+	})
 	r.part("AfterTheArbiterHasGone", func(r launchRig) {
 		arbiter := r.Nodes[2]
 		ctx, req := r.keyAt(arbiter, true, ""), r.counted("moved", "")

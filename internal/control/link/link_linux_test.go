@@ -210,7 +210,8 @@ func TestAReservationCountsUntilStatusesHaveIt(t *testing.T) {
 		}
 	}
 	try("the first", link.Reservation{ID: "a"}, false)
-	try("its repeat", link.Reservation{ID: "a"}, false)
+	try("its repeat", link.Reservation{ID: "a", Holder: "repeat"}, false)
+	try("the repeat's end", link.Reservation{ID: "a", Holder: "repeat", Ended: true}, false)
 	before := uptime()
 	try("another meanwhile", link.Reservation{ID: "b", AsOf: before}, true)
 	try("its end", link.Reservation{ID: "a", Ended: true}, false)

@@ -33,9 +33,11 @@ const ReserveRoute Route[[]Reservation, []*api.Error] = "reserve"
 
 // Reservation is part of a project's quota, taken for a call under way.
 type Reservation struct {
-	Project string    `json:"project"`
-	ID      string    `json:"id"`
-	Size    api.Quota `json:"size,omitzero"`
+	Project string `json:"project"`
+	ID      string `json:"id"`
+	// Holder tells apart the repeats of a call, which share a reservation until the last has ended.
+	Holder string    `json:"holder"`
+	Size   api.Quota `json:"size,omitzero"`
 	// Quota is zero for a renewal, which is never refused.
 	Quota api.Quota `json:"quota,omitzero"`
 	// Used is the sum of the nodes' statuses, all from after the arbiter's Status.Uptime was AsOf.
@@ -71,7 +73,7 @@ type ledger struct {
 
 type openReservation struct {
 	size  api.Quota
-	until time.Time
+	until map[string]time.Time // by holder
 }
 
 type ending struct {
@@ -106,15 +108,19 @@ func (l *ledger) settle(r Reservation, asOf, now time.Time) error {
 		if err := service.CheckQuota(r.Size, Sum(Sum(r.Used, unreported), r.Size), r.Quota); err != nil {
 			return err
 		}
-		open.size, l.taken = r.Size, Sum(l.taken, r.Size)
+		open = openReservation{r.Size, map[string]time.Time{}}
+		l.open[r.ID], l.taken = open, Sum(l.taken, r.Size)
 	}
-	if l.open[r.ID] = (openReservation{open.size, now.Add(ReservationLease)}); r.Ended {
-		l.end(r.ID, now)
+	if open.until[r.Holder] = now.Add(ReservationLease); r.Ended {
+		l.release(r.ID, r.Holder, now)
 	}
 	return nil
 }
 
-func (l *ledger) end(id string, now time.Time) {
+func (l *ledger) release(id, holder string, now time.Time) {
+	if delete(l.open[id].until, holder); len(l.open[id].until) > 0 {
+		return
+	}
 	l.ends = append(l.ends, ending{now, Sum(l.totalOf(len(l.ends)), l.open[id].size)})
 	delete(l.open, id)
 }
@@ -135,8 +141,10 @@ func (l *ledger) totalOf(ends int) api.Quota {
 // sweep reports whether nothing is left.
 func (l *ledger) sweep(now time.Time) bool {
 	for id, open := range l.open {
-		if now.After(open.until) {
-			l.end(id, now)
+		for holder, until := range open.until {
+			if now.After(until) {
+				l.release(id, holder, now)
+			}
 		}
 	}
 	old := l.countBefore(now.Add(-oldestStatus))

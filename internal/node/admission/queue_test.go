@@ -118,6 +118,22 @@ func TestRefusalsNameWhatIsShort(t *testing.T) {
 	}
 }
 
+func TestTheImpatientWaitOnlyForTheirTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := New(Config{Noun: "sandboxes", MaxLive: 2, MaxStarting: 1, MaxWait: maxWait})
+		began, first, req := time.Now(), admitAtOnce(t, q, Request{}), Request{Impatient: true}
+		second, third := begin(t.Context(), q, req), begin(t.Context(), q, req)
+		if first.Started(); second.wait().err != nil {
+			t.Fatal(second.err)
+		}
+		wantFull(t, third.wait().err, "its limit is 2")
+		wantFull(t, begin(t.Context(), q, req).wait().err, "its limit is 2")
+		if waited := time.Since(began); waited > 0 || q.Len() > 0 {
+			t.Errorf("%d wait after %v", q.Len(), waited)
+		}
+	})
+}
+
 func TestHowAWaitEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := New(Config{MaxLive: 1, MaxQueue: 4, MaxWait: maxWait, MemoryBytes: gib, Overcommit: 2})
