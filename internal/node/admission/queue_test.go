@@ -273,7 +273,7 @@ func TestRandomUseKeepsTheBoundsAndLeavesNothing(t *testing.T) {
 				time.Sleep(upTo(10 * time.Second))
 				ctx, cancel := context.WithCancel(t.Context())
 				defer time.AfterFunc(upTo(2*time.Second), cancel).Stop()
-				req := Request{fmt.Sprint(random.IntN(7)), random.IntN(3), random.Int64N(4 * gib), random.IntN(4) == 0, random.IntN(4) == 0}
+				req := Request{fmt.Sprint(random.IntN(7)), random.IntN(3), random.Int64N(4 * gib), random.IntN(4) == 0, random.IntN(4) == 0, random.IntN(8) == 0}
 				ticket, err := q.Admit(ctx, req)
 				if err != nil {
 					return
