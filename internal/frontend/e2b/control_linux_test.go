@@ -217,6 +217,8 @@ func TestWhatCannotBeDoneIsRefusedByName(t *testing.T) {
 	} {
 		r.fails(400, "POST /v2/sandboxes", body, cause)
 	}
+	r.fails(400, "GET /v2/sandboxes?label=a", "", `the query parameter "label"`)
+	r.fails(501, "GET /sandboxes/metrics?sandbox_ids=a", "", "does not support")
 	r.fails(501, "POST /volumes", "{}", "does not support")
 	r.fails(501, "PATCH /sandboxes/x", "{}", "does not support")
 	r.equal("sandboxes made", len(must(r.node.List(t.Context(), api.ListRequest{})).Sandboxes), 0)

@@ -1,7 +1,9 @@
 package e2b
 
 import (
+	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/service"
@@ -20,6 +22,7 @@ func controlRoutes() []route {
 		{"POST /v2/sandboxes", api.ScopeRun, (*call).create},
 		{"GET /sandboxes", api.ScopeRead, (*call).listRunning},
 		{"GET /v2/sandboxes", api.ScopeRead, (*call).list},
+		{"GET /sandboxes/metrics", api.ScopeRead, (*call).refuseRoute},
 		{"GET /sandboxes/{id}", api.ScopeRead, (*call).info},
 		{"DELETE /sandboxes/{id}", api.ScopeRun, (*call).kill},
 		{"POST /sandboxes/{id}/connect", api.ScopeRun, (*call).connect},
@@ -47,6 +50,27 @@ func controlRoutes() []route {
 	}
 }
 
+// queryParameters has, by pattern, all that a route takes. Any other would be a filter or a wish that is ignored.
+var queryParameters = map[string][]string{
+	"GET /sandboxes":              {"metadata", "template", "startedAfter"},
+	"GET /v2/sandboxes":           {"metadata", "state", "template", "startedAfter", "order", "limit", "nextToken"},
+	"GET /sandboxes/{id}/metrics": {"start", "end"},
+	"GET /snapshots":              {"sandboxID", "name", "limit", "nextToken"},
+	"GET /templates/{template}/builds/{build}/status": {"logsOffset", "limit"},
+}
+
+func (rt route) checkQuery(c *call) error {
+	if rt.pattern == "/" || rt.pattern == "GET /sandboxes/metrics" { // refused whole
+		return nil
+	}
+	for name := range c.r.URL.Query() {
+		if !slices.Contains(queryParameters[rt.pattern], name) {
+			return unsupported(fmt.Sprintf("the query parameter %.64q", name))
+		}
+	}
+	return nil
+}
+
 func (rt route) serve(c *call) error {
 	if rt.scope == "" {
 		return rt.handle(c)
@@ -56,6 +80,8 @@ func (rt route) serve(c *call) error {
 		return c.Access.Unknown(api.Errorf(api.CodeUnauthorized, "the header X-API-Key is missing or wrong: set E2B_API_KEY to a Sandlot key"))
 	} else if !caller.May(rt.scope) {
 		return api.Errorf(api.CodeForbidden, "this needs a key with the scope %s", rt.scope)
+	} else if err := rt.checkQuery(c); err != nil {
+		return err
 	}
 	defer c.actAs(caller)()
 	err := rt.handle(c)
