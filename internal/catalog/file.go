@@ -87,7 +87,7 @@ func (f *file) save(entries []Entry) error {
 		b, err := tx.CreateBucketIfNotExists([]byte(bucket))
 		for i := 0; err == nil && i < len(entries); i++ {
 			value, _ := json.Marshal(entries[i]) // it has only plain fields
-			err = b.Put([]byte(entries[i].Key.String()), value)
+			err = b.Put([]byte(entries[i].String()), value)
 		}
 		return err
 	})

@@ -8,11 +8,13 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/catalog"
 	it "github.com/sandlot-rl/sandlot/internal/image/imagetest"
 )
 
@@ -111,4 +113,39 @@ func TestHeldLayersAreCopiedAndLazyOnesStayLazy(t *testing.T) {
 		wantNoise(t, mount(t, held), 1, 0)
 		to.wantImages()
 	}
+}
+
+// otherStore is a cluster of one other store.
+type otherStore struct{ *courier }
+
+func (otherStore) Keeps(string) bool { return false }
+
+func (n otherStore) Copy(ctx context.Context, name string, v Version, take func(*Parcel, LayerSource) error) error {
+	if !n.from.Holds(name, v) {
+		return ErrNoCopy
+	}
+	p, err := n.from.Offer(ctx, name, v)
+	if err != nil {
+		return err
+	}
+	return take(p, n.open)
+}
+
+func TestAnOutageOpensNoRestrictedImageAndServesNoOtherVersion(t *testing.T) {
+	from, names := newFixture(t, Options{}), catalog.New()
+	to := newFixture(t, Options{Catalog: names, Cluster: otherStore{&courier{from: from}}})
+	digest := from.remote.Push(t, "private", layers(it.Tar(t, it.File("f", "secret"))))
+	from.remote.Push(t, "old", layers(it.Tar(t, it.File("f", "old"))))
+	from.mustAcquire("private").record.Restricted = true
+	from.mustAcquire("old")
+	_, err := names.Merge([]catalog.Entry{{Key: catalog.Key{Kind: catalog.Image, Name: "old"}, Stamp: 1, ID: digest, Digest: digest}})
+	check(t, err)
+	to.remote.Intercept(it.Refuse(http.StatusBadGateway))
+	_, err = to.Acquire(Anonymously(t.Context()), "private")
+	wantError(t, err, api.CodeRegistryUnavailable, "")
+	_, err = to.Acquire(t.Context(), "old")
+	wantError(t, err, api.CodeRegistryUnavailable, "")
+	to.wantTree("private@"+digest, "f=secret")
+	_, err = to.Acquire(Anonymously(t.Context()), "private@"+digest)
+	wantError(t, err, api.CodeRegistryUnavailable, "")
 }

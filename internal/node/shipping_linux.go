@@ -42,11 +42,12 @@ func (n *Node) ship(shipper *trajectory.Shipper) {
 			return
 		}
 		err := shipper.Ship(ctx)
-		if err != nil && ctx == n.closing && ctx.Err() != nil {
+		switch {
+		case err != nil && ctx == n.closing && ctx.Err() != nil:
 			return // the last try follows
-		} else if err != nil && !failing {
+		case err != nil && !failing:
 			n.log.Warn("cannot ship trajectories, which would be lost with the node", "error", err)
-		} else if err == nil && failing {
+		case err == nil && failing:
 			n.log.Info("shipping trajectories again")
 		}
 		failing = err != nil

@@ -20,15 +20,6 @@ func (g *Gateway) prepareImages(_ context.Context, m *member, req *api.CreateReq
 	return g.level(m)
 }
 
-// onStore makes a call at the node that keeps what is made through a gateway.
-func onStore[T any](_ context.Context, g *Gateway, call func(*member) (T, error)) (result T, _ error) {
-	m, err := g.nodeFor("store/")
-	if err != nil {
-		return result, err
-	}
-	return call(m)
-}
-
 func imageKey(name string) catalog.Key { return catalog.Key{Kind: catalog.Image, Name: name} }
 
 // makeImage runs a call that gives a name to an image that no registry has.

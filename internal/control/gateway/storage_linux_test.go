@@ -238,7 +238,7 @@ func TestImagesOutlastTheirRegistry(t *testing.T) {
 
 func TestRolloutsAreGradedWhereTheyRun(t *testing.T) {
 	t.Parallel()
-	s, ctx := startStores(t, 2, it.StartRegistry(t), nil), t.Context()
+	s, ctx := startStores(t, 2, it.StartRegistry(t), func(_ int, cfg *node.Config) { cfg.MaxSandboxes = 2 }), t.Context()
 	task, err := s.g.UploadTask(ctx, bytes.NewReader(it.Tar(t,
 		it.File("task.toml", ""), it.File("instruction.md", "Copy /question to /answer."),
 		it.File("environment/Dockerfile", "FROM host\nRUN cat /proc/sys/kernel/random/uuid >/question\n"),
@@ -249,13 +249,8 @@ func TestRolloutsAreGradedWhereTheyRun(t *testing.T) {
 	first := s.holders(task.Image)
 	first[0].Stop()
 	s.AddNode()
-	batch, err := s.g.Rollouts(ctx, task.ID, api.RolloutRequest{Count: 2})
+	batch, err := s.g.Rollouts(ctx, task.ID, api.RolloutRequest{Count: 3}) // which no one node has room for
 	s.ok(err)
-	for _, n := range s.others(first[0]) { // whatever placement has chosen
-		more, err := n.Rollouts(ctx, task.ID, api.RolloutRequest{Count: 1})
-		s.ok(err)
-		batch.Sandboxes = append(batch.Sandboxes, more.Sandboxes...)
-	}
 	for i, box := range batch.Sandboxes {
 		if i != 0 {
 			s.ok(s.g.Solve(ctx, box.ID, api.SolveRequest{}))
