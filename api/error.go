@@ -31,6 +31,8 @@ const (
 
 	CodeSandboxNotFound Code = "sandbox_not_found"
 	CodeSandboxLost     Code = "sandbox_lost"
+	// CodeSandboxMoved comes only from a node of a cluster. A gateway follows the sandbox.
+	CodeSandboxMoved Code = "sandbox_moved"
 
 	CodeIdempotencyMismatch Code = "idempotency_mismatch"
 	CodeJobNotFound         Code = "job_not_found"
@@ -125,6 +127,7 @@ var classes = map[Code]class{
 
 	CodeSandboxNotFound: {404, BlameClient, false},
 	CodeSandboxLost:     {410, BlamePlatform, false},
+	CodeSandboxMoved:    {409, BlamePlatform, false},
 
 	CodeIdempotencyMismatch: {422, BlameClient, false},
 	CodeJobNotFound:         {404, BlameClient, false},

@@ -26,6 +26,8 @@ const (
 	EventHibernated     EventType = "hibernated"      // Detail likewise; Error if it failed and was only paused
 	EventResumed        EventType = "resumed"         // Detail: requested, used or job_reopened
 	EventAdopted        EventType = "adopted"         // by a node that has restarted after a crash
+	EventMoved          EventType = "moved"           // Detail: the two nodes
+	EventRestored       EventType = "restored"        // Detail likewise, and the Snapshot that it went back to
 	EventLost           EventType = "lost"            // Error
 	EventFault          EventType = "fault"           // Error: a file of the image could not be loaded
 	EventDestroyed      EventType = "destroyed"       // Detail: requested, ttl, idle, job_deleted, lease_lapsed, finding or interrupted

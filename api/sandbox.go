@@ -184,7 +184,7 @@ type Sandbox struct {
 
 	Snapshot    string            `json:"snapshot,omitempty" doc:"The snapshot that it was created from."`
 	ForkedFrom  string            `json:"forked_from,omitempty" doc:"The sandbox that it was forked from."`
-	Generation  int               `json:"generation,omitempty" doc:"Rises with each reset, and each return from hibernation."`
+	Generation  int               `json:"generation,omitempty" doc:"Rises with each reset, each return from hibernation, and each move or restore."`
 	OnIdle      Action            `json:"on_idle,omitempty"`
 	OnTTL       Action            `json:"on_ttl,omitempty"`
 	PausedBy    string            `json:"paused_by,omitempty" doc:"Why it is paused or hibernated, as in the event."`

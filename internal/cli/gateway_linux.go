@@ -20,18 +20,18 @@ import (
 
 // gatewayOptions are the flags of gateway.
 type gatewayOptions struct {
-	entrance                        door
-	logs                            logOptions
-	nodes                           []string
-	kube                            gatewayPodOptions
-	downAfter, lostAfter, queueWait seconds
-	nodeMetrics                     bool
+	entrance                                   door
+	logs                                       logOptions
+	nodes                                      []string
+	kube                                       gatewayPodOptions
+	downAfter, lostAfter, moveAfter, queueWait seconds
+	nodeMetrics                                bool
 }
 
 func (a *app) gatewayCommand() *cobra.Command {
 	o := gatewayOptions{
 		downAfter: seconds(gateway.DefaultDownAfter.Seconds()), lostAfter: seconds(gateway.DefaultLostAfter.Seconds()),
-		queueWait: seconds(gateway.DefaultQueueWait.Seconds()),
+		queueWait: seconds(gateway.DefaultQueueWait.Seconds()), moveAfter: seconds(gateway.DefaultMoveAfter.Seconds()),
 	}
 	cmd := &cobra.Command{
 		Use:   "gateway [flags]",
@@ -60,6 +60,7 @@ needs no root, and any number may serve the same nodes.`,
 	flags.StringSliceVar(&o.nodes, "nodes", nil, "front the nodes at these `URLS`")
 	flags.Var(&o.downAfter, "down-after", "stop using a node that has been silent this long")
 	flags.Var(&o.lostAfter, "lost-after", "report its sandboxes as lost after this long")
+	flags.Var(&o.moveAfter, "move-after", "a running sandbox that has been idle this long may be moved")
 	flags.Var(&o.queueWait, "queue-wait", "refuse a create that has queued this long")
 	flags.BoolVar(&o.nodeMetrics, "node-metrics", true, "serve the nodes' metrics beside the gateway's own")
 	return cmd
@@ -81,7 +82,7 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 	defer listener.Close()
 	g := gateway.New(gateway.Config{
 		Identity: link.NewIdentity(key), Logger: log, OwnMetricsOnly: !o.nodeMetrics,
-		DownAfter: o.downAfter.duration(), LostAfter: o.lostAfter.duration(), QueueWait: o.queueWait.duration(),
+		DownAfter: o.downAfter.duration(), LostAfter: o.lostAfter.duration(), QueueWait: o.queueWait.duration(), MoveAfter: o.moveAfter.duration(),
 	})
 	defer g.Close()
 	if opts.Logger = log; len(o.nodes) > 0 {

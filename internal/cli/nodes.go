@@ -26,7 +26,7 @@ func (a *app) nodeCommand() *cobra.Command {
 			return a.report(list, nodeRows(list.Nodes...)...)
 		}),
 	}
-	return group(&cobra.Command{Use: "node", Short: "Manage the nodes of a cluster", Example: list.Example}, list)
+	return group(&cobra.Command{Use: "node", Short: "Manage the nodes of a cluster", Example: list.Example}, list, a.drainCommand())
 }
 
 func nodeRows(nodes ...api.Node) [][]string {

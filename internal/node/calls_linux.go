@@ -146,7 +146,7 @@ func settle[T any](n *Node, c call, keep keeping, work func() (*T, error)) (resu
 		if result, err = work(); result == nil {
 			return nil, err
 		}
-		if err := n.store.putHiddenResult(c, result, cmp.Or(keep.redactor(n), before)); err != nil {
+		if err := n.store.putHiddenResult(c, keep.sandbox, result, cmp.Or(keep.redactor(n), before)); err != nil {
 			n.log.Error("could not keep a result for its idempotency key", "error", err)
 			keep.kept = nil
 		}
@@ -159,18 +159,23 @@ func settle[T any](n *Node, c call, keep keeping, work func() (*T, error)) (resu
 
 // repeatable is once for a request whose work follows its caller's context.
 func repeatable[T any](ctx context.Context, n *Node, operation string, request any, work func(call) (*T, error)) (*T, error) {
+	return repeatableIn(ctx, n, "", operation, request, work)
+}
+
+// repeatableIn is repeatable for a request to one sandbox, whose result goes wherever that does.
+func repeatableIn[T any](ctx context.Context, n *Node, id, operation string, request any, work func(call) (*T, error)) (*T, error) {
 	c, err := callOf(ctx, operation, request)
 	if err != nil {
 		return nil, err
 	}
-	return once(ctx, n, c, keeping{}, func() (*T, error) { return work(c) })
+	return once(ctx, n, c, keeping{sandbox: id}, func() (*T, error) { return work(c) })
 }
 
 // acknowledged is the result of a request that has none.
 type acknowledged struct{ Done bool }
 
-func (n *Node) repeatableAction(ctx context.Context, operation string, request any, work func(call) error) error {
-	_, err := repeatable(ctx, n, operation, request, func(c call) (*acknowledged, error) {
+func (n *Node) repeatableAction(ctx context.Context, id, operation string, request any, work func(call) error) error {
+	_, err := repeatableIn(ctx, n, id, operation, request, func(c call) (*acknowledged, error) {
 		if err := work(c); err != nil {
 			return nil, err
 		}

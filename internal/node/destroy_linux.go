@@ -37,13 +37,14 @@ func (n *Node) Destroy(ctx context.Context, id string) error {
 		return err
 	}
 	defer n.busy.Done()
-	if s := n.lookup(id); s != nil {
+	if s := n.lookup(id); s != nil && !s.away.Load() {
 		if err := n.fence(ctx, s.job()); err != nil {
 			return err
+		} else if err := n.destroy(s, reasonRequested); err != nil {
+			return err
 		}
-		return n.destroy(s, reasonRequested)
 	}
-	return nil
+	return n.errMoved(id)
 }
 
 // destroy may be repeated; the first reason stands.
@@ -71,6 +72,7 @@ func (n *Node) destroy(s *sandbox, why reason) (err error) {
 	s.asleep.Release()
 	s.graded.Release()
 	n.forgetPending(s)
+	n.dropBackup(s)
 	n.settle(s)
 	n.judge(s)
 	n.note(s, api.Event{Type: api.EventDestroyed, Detail: string(*s.ending.Load())})

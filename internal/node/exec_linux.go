@@ -238,7 +238,7 @@ func (n *Node) CancelExec(ctx context.Context, id, execID string) error {
 	if err := checkName("exec_id", execID); err != nil {
 		return err
 	}
-	return n.repeatableAction(ctx, "cancel "+id, execID, func(call) error {
+	return n.repeatableAction(ctx, id, "cancel "+id, execID, func(call) error {
 		return n.tell(ctx, id, &wire.Cancel{ID: execID}, &api.Event{Type: api.EventSignalled, ExecID: execID, Detail: "cancel"})
 	})
 }

@@ -148,5 +148,5 @@ func (n *Node) Findings(_ context.Context, req api.FindingsRequest) (*api.Findin
 			}
 		}
 	}
-	return n.store.findings(req)
+	return n.store.findings(req, func(id string) bool { return n.errMoved(id) == nil }) // those of the rest went along
 }

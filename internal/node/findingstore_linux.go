@@ -55,7 +55,7 @@ func (s *store) killedBy(id string) (rule api.Rule) {
 	return rule
 }
 
-func (s *store) findings(req api.FindingsRequest) (*api.FindingList, error) {
+func (s *store) findings(req api.FindingsRequest, ofSandbox func(id string) bool) (*api.FindingList, error) {
 	if _, err := strconv.ParseUint(cmp.Or(req.Cursor, "0"), 16, 64); err != nil {
 		return nil, invalid("cursor %.64q is not the next of an earlier page", req.Cursor)
 	}
@@ -68,7 +68,7 @@ func (s *store) findings(req api.FindingsRequest) (*api.FindingList, error) {
 		cursor := bucket.Cursor()
 		for key, stored := cursor.Seek([]byte(req.Cursor)); key != nil; key, stored = cursor.Next() {
 			parts := strings.SplitN(string(key), " ", 4)
-			if parts[1] != cmp.Or(req.SandboxID, parts[1]) || parts[2] != cmp.Or(req.Job, parts[2]) || parts[3] != cmp.Or(req.Project, parts[3]) {
+			if parts[1] != cmp.Or(req.SandboxID, parts[1]) || parts[2] != cmp.Or(req.Job, parts[2]) || parts[3] != cmp.Or(req.Project, parts[3]) || !ofSandbox(parts[1]) {
 				continue
 			}
 			if len(list.Findings) == cmp.Or(req.Limit, api.DefaultPageSize) {

@@ -38,7 +38,7 @@ func (n *Node) Grade(ctx context.Context, id string, req api.GradeRequest) (resu
 		return nil, err
 	}
 	stored, err := outliving(ctx, c, func(ctx context.Context) (*storedGrade, error) {
-		return once(ctx, n, c, keeping{}, func() (*storedGrade, error) {
+		return once(ctx, n, c, keeping{sandbox: id}, func() (*storedGrade, error) {
 			result, err := n.grade(ctx, c, id, req)
 			if err != nil {
 				return nil, err

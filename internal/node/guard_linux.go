@@ -133,7 +133,7 @@ func (n *Node) SetNetwork(ctx context.Context, id string, req api.Network) (*api
 	if err := checkNetwork(&req); err != nil {
 		return nil, err
 	}
-	return repeatable(ctx, n, "network "+id, req, func(call) (*api.Sandbox, error) {
+	return repeatableIn(ctx, n, id, "network "+id, req, func(call) (*api.Sandbox, error) {
 		return n.alterByID(ctx, id, func(_ context.Context, s *sandbox) error { return n.setNetwork(s, networkOf(&req)) })
 	})
 }

@@ -16,7 +16,7 @@ func (n *Node) Join(id *link.Identity, sources []netip.Prefix) *link.Server {
 	s := link.NewServer(id, n.data.nodeID, n, sources, n.log)
 	n.link.Store(s)
 	s.HandleStatus(n.status)
-	link.DrainingRoute.Handle(s, n.setDraining)
+	n.handleMoves(s)
 	n.shareStores(s)
 	n.handleLaunches(s)
 	n.handleScaling(s)
@@ -34,7 +34,7 @@ func (n *Node) status(ctx context.Context) (*link.Status, error) {
 		return nil, err
 	}
 	status := &link.Status{
-		NodeInfo: *info, Labels: n.cfg.Labels, Draining: n.isDraining(), Created: n.created.Load(),
+		NodeInfo: *info, Labels: n.cfg.Labels, Draining: n.isDraining(), CRIU: n.hasCRIU(), Fenced: n.book.fenced(), Created: n.created.Load(),
 		MemoryBytes: n.capacity.admitted, MemoryUsedBytes: n.memoryUsed(), Overcommit: n.cfg.Overcommit,
 		CPUsUsed: n.monitor.BusyShare() * float64(native.HostCPUs()), MaxSandboxes: n.maxSandboxes(),
 		Images: map[string]string{}, Projects: map[string]api.Quota{}, Jobs: n.countByJob(), JobPriorities: n.jobPriorities(),

@@ -120,6 +120,10 @@ type Node struct {
 	tasks     taskKeeper
 	key       *seal.Key // nil unless it encrypts
 
+	book    addressBook
+	loans   loans
+	backups backups
+
 	prefetcher *prefetch.Fetcher
 	link       atomic.Pointer[link.Server] // nil until Join
 	cluster    cluster
@@ -240,7 +244,7 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 	}); err != nil {
 		return nil, err
 	}
-	if err := firstError(n.openSecurity(), n.openBuilder(), n.tasks.open(filepath.Join(cfg.DataDir, "tasks"))); err != nil {
+	if err := firstError(n.openSecurity(), n.openMoves(), n.openBuilder(), n.tasks.open(filepath.Join(cfg.DataDir, "tasks"))); err != nil {
 		return nil, err
 	}
 	if err := n.recover(ctx); err != nil {
@@ -248,6 +252,7 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 	}
 	close(n.recovered)
 	n.busy.Go(n.sweepPeriodically)
+	n.busy.Go(n.tendBackups)
 	return n, nil
 }
 
@@ -335,7 +340,7 @@ func (n *Node) Close() error {
 	if n.tasks.close(); n.watcher != nil {
 		n.watcher.Close()
 	}
-	if n.snapshots != nil {
+	if n.backups.close(); n.snapshots != nil {
 		n.snapshots.Close()
 	}
 	if n.runtime != nil {

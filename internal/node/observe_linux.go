@@ -119,7 +119,9 @@ func (n *Node) Events(ctx context.Context, id string, req api.EventsRequest) (*a
 	const lookInterval = 50 * time.Millisecond
 	for until := time.Now().Add(time.Duration(req.WaitSeconds) * time.Second); ; {
 		s := n.lookup(id)
-		if s != nil {
+		if err := n.errAway(id, s); err != nil {
+			return nil, err
+		} else if s != nil {
 			n.settle(s)
 		}
 		page, err := n.trajectory.Read(id, req)

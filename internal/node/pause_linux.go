@@ -21,7 +21,7 @@ const (
 
 // Pause freezes a sandbox, or hibernates it. If that fails, it is as it was.
 func (n *Node) Pause(ctx context.Context, id string, req api.PauseRequest) (*api.Sandbox, error) {
-	return repeatable(ctx, n, "pause "+id, req, func(call) (*api.Sandbox, error) { return n.pauseByID(ctx, id, req) })
+	return repeatableIn(ctx, n, id, "pause "+id, req, func(call) (*api.Sandbox, error) { return n.pauseByID(ctx, id, req) })
 }
 
 func (n *Node) pauseByID(ctx context.Context, id string, req api.PauseRequest) (*api.Sandbox, error) {
@@ -39,7 +39,7 @@ func (n *Node) pauseByID(ctx context.Context, id string, req api.PauseRequest) (
 
 // Resume lets a paused or hibernated sandbox run.
 func (n *Node) Resume(ctx context.Context, id string) (*api.Sandbox, error) {
-	return repeatable(ctx, n, "resume "+id, nil, func(call) (*api.Sandbox, error) { return n.resumeByID(ctx, id) })
+	return repeatableIn(ctx, n, id, "resume "+id, nil, func(call) (*api.Sandbox, error) { return n.resumeByID(ctx, id) })
 }
 
 func (n *Node) resumeByID(ctx context.Context, id string) (*api.Sandbox, error) {

@@ -149,7 +149,7 @@ func (n *Node) Signal(ctx context.Context, id, execID string, req api.SignalRequ
 	if err := firstError(checkName("exec_id", execID), err); err != nil {
 		return err
 	}
-	return n.repeatableAction(ctx, fmt.Sprint("signal ", id, " ", execID), req, func(c call) error {
+	return n.repeatableAction(ctx, id, fmt.Sprint("signal ", id, " ", execID), req, func(c call) error {
 		// Stored first: a crash in between may lose a signal, but never doubles one.
 		if c != "" {
 			if err := n.store.putResult(c, &acknowledged{true}); err != nil {
@@ -182,7 +182,7 @@ func (n *Node) Resize(ctx context.Context, id, execID string, size api.TerminalS
 	if err := firstError(checkName("exec_id", execID), checkTerminal(size)); err != nil {
 		return err
 	}
-	return n.repeatableAction(ctx, fmt.Sprint("resize ", id, " ", execID), size, func(call) error {
+	return n.repeatableAction(ctx, id, fmt.Sprint("resize ", id, " ", execID), size, func(call) error {
 		return n.tell(ctx, id, &wire.Resize{ID: execID, Rows: int64(size.Rows), Columns: int64(size.Columns)}, nil)
 	})
 }

@@ -71,7 +71,7 @@ func (n *Node) recover(ctx context.Context) error {
 	}
 	n.images.Settle()
 	n.snapshots.Collect()
-	if err := errors.Join(n.recoverPending(), n.recoverJobs(), n.recoverPrefetch()); err != nil {
+	if err := errors.Join(n.recoverPending(), n.recoverJobs(), n.recoverPrefetch(), n.recoverMoves()); err != nil {
 		return err
 	}
 	if err := n.recoverSnapshots(); err != nil { // a full disk is no reason to stay down
@@ -154,7 +154,7 @@ func (n *Node) sweepPeriodically() {
 		leftovers, err := n.sweepBoxes()
 		n.metrics.Leftovers(leftovers)
 		n.forgetIdleVersions()
-		if err = errors.Join(err, n.store.keepPendingResults(), n.store.expireResults(), n.forgetEndedJobs(), n.expireTasks()); err != nil || leftovers > 0 {
+		if err = errors.Join(err, n.store.keepPendingResults(), n.store.expireResults(), n.forgetEndedJobs(), n.expireTasks(), n.book.expire(), n.snapshots.DropCopies(copyLife)); err != nil || leftovers > 0 {
 			n.log.Warn("swept the node", "leftovers", leftovers, "error", err)
 		}
 	}

@@ -14,7 +14,7 @@ func (n *Node) Reset(ctx context.Context, id string, req api.ResetRequest) (*api
 	if err := checkOptionalName("snapshot", req.Snapshot); err != nil {
 		return nil, err
 	}
-	return repeatable(ctx, n, "reset "+id, req, func(call) (view *api.Sandbox, err error) {
+	return repeatableIn(ctx, n, id, "reset "+id, req, func(call) (view *api.Sandbox, err error) {
 		defer n.observe("reset", time.Now(), &err)
 		var unready *sandbox
 		view, err = n.alterByID(ctx, id, func(ctx context.Context, s *sandbox) error {

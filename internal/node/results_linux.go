@@ -74,10 +74,10 @@ func (s *store) hiddenResult(c call, out any) (found, hidden bool, err error) {
 	return found, hidden, typeStoreError(err)
 }
 
-func (s *store) putResult(c call, result any) error { return s.putHiddenResult(c, result, nil) }
+func (s *store) putResult(c call, result any) error { return s.putHiddenResult(c, "", result, nil) }
 
-// putHiddenResult leaves out the secrets of hider, which may be nil.
-func (s *store) putHiddenResult(c call, result any, hider *trajectory.Redactor) error {
+// putHiddenResult leaves out the secrets of hider, which may be nil. The result moves with that sandbox, if any.
+func (s *store) putHiddenResult(c call, sandboxID string, result any, hider *trajectory.Redactor) error {
 	if hider != nil {
 		result = mapTexts(result, hider, hider.Hide)
 	}
@@ -86,8 +86,20 @@ func (s *store) putHiddenResult(c call, result any, hider *trajectory.Redactor) 
 	if err := errors.Join(encoder.Encode(hider != nil), encoder.Encode(s.withinBudget(result))); err != nil {
 		return fmt.Errorf("encode a result: %w", err)
 	}
-	value := slices.Concat([]byte{resultVersion}, []byte(c[digestSize:]), s.protect(data.Bytes()))
-	return s.update(resultBucket(s.period()), func(b *bbolt.Bucket) error { return b.Put([]byte(c.key()), value) })
+	value := s.resultValue(c, data.Bytes())
+	return s.update(resultBucket(s.period()), func(b *bbolt.Bucket) error { return writeResult(b, sandboxID, c, value) })
+}
+
+func (s *store) resultValue(c call, gob []byte) []byte {
+	return slices.Concat([]byte{resultVersion}, []byte(c[digestSize:]), s.protect(gob))
+}
+
+func writeResult(b *bbolt.Bucket, sandboxID string, c call, value []byte) error {
+	err := b.Put([]byte(c.key()), value)
+	if err == nil && sandboxID != "" {
+		err = b.Put(resultMark(sandboxID, c.key()), nil)
+	}
+	return err
 }
 
 // withinBudget returns the result, or a copy without its output.

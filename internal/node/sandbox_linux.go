@@ -22,6 +22,9 @@ type sandbox struct {
 	operations atomic.Int32
 	lastActive atomic.Int64 // Unix nanoseconds
 	hasPending atomic.Bool  // the store may list commands of it
+	// away says that another node has it, or may have. It is then not served.
+	away    atomic.Bool
+	unmoved atomic.Pointer[moveFailure]
 	// visitor has room for the one verifier that may be in its network.
 	visitor chan struct{}
 
@@ -37,6 +40,7 @@ type sandbox struct {
 	change    sync.Mutex
 	changing  atomic.Bool // requests wait for change, as they would meet a guest that is going
 	destroyed bool
+	backedUp  bool
 	schedule  *time.Timer // of its next periodic snapshot
 	// origin is what it started from, and asleep what it is while hibernated. They are held, or nil.
 	origin, asleep *snapshot.Snapshot
@@ -75,8 +79,10 @@ func (s *sandbox) view() *api.Sandbox {
 	return &view
 }
 
-// visible is false of a sandbox that is being destroyed, and of the node's own.
-func (s *sandbox) visible() bool { return s.ending.Load() == nil && !s.record.Load().Probe }
+// visible is false of a sandbox that is being destroyed or is away, and of the node's own.
+func (s *sandbox) visible() bool {
+	return s.ending.Load() == nil && !s.away.Load() && !s.record.Load().Probe
+}
 
 func (n *Node) logFor(s *sandbox, level slog.Level, message string, attrs ...any) {
 	if ctx := context.Background(); n.log.Enabled(ctx, level) {
@@ -147,7 +153,9 @@ func (n *Node) madeBy(c call) *sandbox {
 
 func (n *Node) find(id string) (*sandbox, error) {
 	s := n.lookup(id)
-	if s != nil && s.ending.Load() == nil {
+	if err := n.errAway(id, s); err != nil {
+		return nil, err
+	} else if s != nil && s.ending.Load() == nil {
 		return s, nil
 	}
 	return nil, firstError(n.errKilled(id, s), api.Errorf(api.CodeSandboxNotFound, "there is no sandbox %.64q: it was destroyed, has expired or never existed", id))
@@ -229,6 +237,10 @@ func (n *Node) save(s *sandbox, r record) error {
 // whyGone returns nil while the sandbox and the node are there.
 func (n *Node) whyGone(s *sandbox) error {
 	switch why := s.ending.Load(); {
+	case why != nil && *why == reasonReplaced: // not that it has moved, as a call may have begun here
+		return api.Errorf(api.CodeSandboxLost, "sandbox %s was given up as lost while its node was out of reach", s.id)
+	case n.errAway(s.id, s) != nil:
+		return n.errMoved(s.id)
 	case why != nil:
 		return firstError(n.errKilled(s.id, s), api.Errorf(api.CodeSandboxNotFound, "sandbox %s was destroyed meanwhile (%s)", s.id, *why))
 	case s.expired():

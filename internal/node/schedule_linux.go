@@ -16,7 +16,7 @@ func (n *Node) ScheduleSnapshots(ctx context.Context, id string, req api.Snapsho
 	if err := checkSchedule(&req); err != nil {
 		return nil, err
 	}
-	return repeatable(ctx, n, "schedule "+id, req, func(call) (*api.Sandbox, error) {
+	return repeatableIn(ctx, n, id, "schedule "+id, req, func(call) (*api.Sandbox, error) {
 		return n.alterByID(ctx, id, func(_ context.Context, s *sandbox) error {
 			if err := n.checkCanSave(s.runtime(), req.Memory); err != nil && scheduleOf(&req) != nil {
 				return err
@@ -79,12 +79,14 @@ func (n *Node) takePeriodic(s *sandbox, schedule *api.SnapshotSchedule) {
 		if s.state() != api.StateRunning {
 			return nil
 		}
-		if _, err := n.takeListed(ctx, s, snapshot.Record{Snapshot: api.Snapshot{Memory: schedule.Memory, Periodic: true}}, 0); err != nil {
+		taken, err := n.takeListed(ctx, s, snapshot.Record{Snapshot: api.Snapshot{Memory: schedule.Memory, Periodic: true}}, 0)
+		if err != nil {
 			if ctx.Err() == nil {
 				n.note(s, api.Event{Type: api.EventSnapshot, Error: service.AsError(err)})
 			}
 			return err
 		}
+		n.backUp(s, taken.ID)
 		return n.prunePeriodic(s.id, schedule.Keep)
 	})
 	if err != nil && s.alive.Err() == nil {

@@ -16,7 +16,7 @@ func (n *Node) CreateSnapshot(ctx context.Context, id string, req api.SnapshotRe
 	if err := firstError(checkOptionalName("name", req.Name), checkLabels(req.Labels), checkSeconds("ttl_seconds", req.TTLSeconds)); err != nil {
 		return nil, err
 	}
-	return repeatable(ctx, n, "snapshot "+id, req, func(c call) (view *api.Snapshot, err error) {
+	return repeatableIn(ctx, n, id, "snapshot "+id, req, func(c call) (view *api.Snapshot, err error) {
 		if view, err := n.snapshots.TakenBy([]byte(c)); view != nil || err != nil {
 			return view, err
 		}

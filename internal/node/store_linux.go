@@ -57,6 +57,9 @@ type record struct {
 	// Parts are its layers and data sets.
 	Parts []image.Part `json:"image_parts,omitempty"`
 	Fault loadFault    `json:"fault,omitzero"`
+	// Term is zero until it has changed nodes. Against has those that its last restore has fenced.
+	Term    int64    `json:"term,omitempty"`
+	Against []string `json:"against,omitempty"`
 	// Grading is the last one that was begun with an idempotency key, until it ends.
 	Grading gradingMark `json:"grading,omitzero"`
 }

@@ -16,7 +16,7 @@ func (n *Node) SetTTL(ctx context.Context, id string, req api.TTLRequest) (*api.
 	if err := checkSeconds("ttl_seconds", req.TTLSeconds); err != nil {
 		return nil, err
 	}
-	return repeatable(ctx, n, "ttl "+id, req, func(call) (*api.Sandbox, error) {
+	return repeatableIn(ctx, n, id, "ttl "+id, req, func(call) (*api.Sandbox, error) {
 		return n.alterByID(ctx, id, func(_ context.Context, s *sandbox) error {
 			if err := s.checkNotLost(); err != nil {
 				return err

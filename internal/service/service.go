@@ -34,6 +34,7 @@ type Service interface {
 	Runs
 	Builds
 	Tasks
+	Moves
 
 	Info(ctx context.Context) (*api.NodeInfo, error)
 	ListNodes(ctx context.Context) (*api.NodeList, error)

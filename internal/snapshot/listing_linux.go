@@ -56,9 +56,9 @@ func (s *Store) TakenBy(origin []byte) (*api.Snapshot, error) {
 	return snap.View(), nil
 }
 
-// Records returns those of the listed snapshots, in no order. The caller must not change them.
+// Records returns those of the listed snapshots but for copies, in no order. The caller must not change them.
 func (s *Store) Records() (records []*Record) {
-	for _, snap := range s.matching((*Snapshot).visible) {
+	for _, snap := range s.matching(func(snap *Snapshot) bool { return snap.visible() && snap.Record().Keeper == "" }) {
 		records = append(records, snap.Record())
 	}
 	return records
@@ -178,20 +178,27 @@ func (s *Store) Update(ref string, replace bool, change func(*Record)) (*api.Sna
 		return nil, err
 	}
 	defer snap.Release()
-	old := snap.Record()
-	r := *old
+	r := *snap.Record()
 	change(&r)
+	if err := s.rewrite(snap, &r, func(*Record) bool { return replace }); err != nil {
+		return nil, typed(err)
+	}
+	return snap.View(), nil
+}
+
+// rewrite deletes another that has the name, if that yields. It needs s.listing.
+func (s *Store) rewrite(snap *Snapshot, r *Record, yields func(*Record) bool) (err error) {
 	rivals := s.matching(func(other *Snapshot) bool {
-		return replace && other != snap && other.listed && s.byName[r.Name] == other
+		return other != snap && other.listed && s.byName[r.Name] == other && yields(other.Record())
 	})
 	if len(rivals) > 0 {
 		r.Replaced = rivals[0].ID()
 	} else if err := s.claimName(r.Name, snap); err != nil {
-		return nil, err
+		return err
 	}
-	unused := r.Name
-	if err = s.files.write(&r, listedSuffix, true); err == nil {
-		snap.record.Store(&r)
+	old, unused := snap.Record(), r.Name
+	if err = s.files.write(r, listedSuffix, true); err == nil {
+		snap.record.Store(r)
 		s.list(snap)
 		unused, err = old.Name, s.files.sync()
 	}
@@ -201,10 +208,7 @@ func (s *Store) Update(ref string, replace bool, change func(*Record)) (*api.Sna
 	if err == nil {
 		err = s.unlist(rivals)
 	}
-	if err != nil {
-		return nil, typed(err)
-	}
-	return snap.View(), nil
+	return err
 }
 
 // finishReplacements deletes each snapshot that has lost its name to another, and is listed still.

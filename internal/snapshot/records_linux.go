@@ -27,6 +27,8 @@ type Record struct {
 	Settings []byte `json:"settings"`
 	// Origin is the call that took it.
 	Origin []byte `json:"origin,omitempty"`
+	// Keeper is the ID of the node that keeps it, if this is only a copy.
+	Keeper string `json:"keeper,omitempty"`
 
 	ImageLayers []string `json:"image_layers"`
 	Stack       pieces   `json:"layers"`

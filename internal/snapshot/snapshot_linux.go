@@ -40,6 +40,8 @@ type piece struct {
 	PartID   string `json:"part"`
 	Bytes    int64  `json:"bytes"`
 	HasLinks bool   `json:"has_links,omitempty"`
+	// CopyOf is the part's ID on the node that made it, if that is another.
+	CopyOf string `json:"copy_of,omitempty"`
 
 	part *part.Part
 }

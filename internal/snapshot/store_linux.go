@@ -45,6 +45,9 @@ type Store struct {
 	platform string
 	log      *slog.Logger
 	tier     tiering
+	encrypts bool
+
+	receiving sync.Map // by ID, a channel that is closed at the end of its transfer
 
 	// listing orders the changes to listed records. Take it before mu.
 	listing sync.Mutex
@@ -59,7 +62,7 @@ type Store struct {
 // Open loads a store, making it if need be. Call Hold for what sandboxes had, and then Collect.
 func Open(opts Options) (_ *Store, err error) {
 	s := &Store{
-		files: recordFiles(filepath.Join(opts.Dir, "records")), images: opts.Images, platform: opts.PlatformLayer, log: opts.Logger,
+		files: recordFiles(filepath.Join(opts.Dir, "records")), images: opts.Images, platform: opts.PlatformLayer, log: opts.Logger, encrypts: opts.Key != nil,
 		byID: map[string]*Snapshot{}, byName: map[string]*Snapshot{}, byOrigin: map[string]*Snapshot{},
 	}
 	_, missing := os.Stat(string(s.files))

@@ -20,6 +20,7 @@ from ._lease import renewal
 from ._local import signs_by_default
 from ._options import Action, Command, CreateOptions, Run, RunOptions, create_body, run_body
 from ._records import (
+    Drain,
     Finding,
     Health,
     Image,
@@ -85,6 +86,19 @@ class AsyncClient(Administration, Builds, Layers, LazyLoading, Tasks):
     async def nodes(self) -> list[Node]:
         """Return a gateway's nodes, those that are down included. A node lists itself."""
         return await self._session.fetch(Call("GET /v1/nodes"), _decode.records(Node, "nodes"))
+
+    async def drain_node(self, node_id: str, *, cancel: bool = False) -> Drain:
+        """Have the cluster empty a node, or stop that. It returns at once: repeat it to follow the drain."""
+        call = Call("POST /v1/nodes/{id}/drain", node_id, json={"cancel": cancel})
+        return await self._session.fetch(call, _decode.drain)
+
+    async def restore(
+        self, sandbox_id: str, *, files_only: bool = False, secrets: Mapping[str, str] | None = None
+    ) -> AsyncSandbox:
+        """Start a lost node's sandbox on another, from its latest periodic snapshot. Its old handles work again."""
+        body = {"files_only": files_only, "secrets": dict(secrets or {})}
+        info = await self._session.record(Call("POST /v1/sandboxes/{id}/restore", sandbox_id, json=body), SandboxInfo)
+        return AsyncSandbox(self._session, info)
 
     async def health(self) -> Health:
         """Have the node create a sandbox, run a command and destroy it. A failure is not retried."""

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ._records import Change, ExecResult, GradeResult, JobChange, RunResult
+from ._records import Change, Drain, ExecResult, GradeResult, JobChange, RunResult
 from .errors import PlatformError, SandlotError, _blamed
 
 T = TypeVar("T")
@@ -73,6 +73,11 @@ def run_result(wire: Any) -> RunResult:
 
 def job_change(wire: Any) -> JobChange:
     return JobChange(count(wire), {each["sandbox_id"]: error(each["error"]) for each in wire.get("failures") or []})
+
+
+def drain(wire: Any) -> Drain:
+    staying = {each["sandbox_id"]: error(each["error"]) for each in wire.get("staying") or []}
+    return Drain(wire["draining"], wire["sandboxes"], wire["snapshots"], staying)
 
 
 def changes(wire: Any) -> list[Change]:

@@ -395,6 +395,16 @@ class JobChange:
     failures: dict[str, SandlotError]
 
 
+@dataclass(frozen=True)
+class Drain:
+    """What a node still has. `staying` says why sandboxes cannot move now, by ID."""
+
+    draining: bool
+    sandboxes: int
+    snapshots: int
+    staying: dict[str, SandlotError]
+
+
 @dataclass(frozen=True, kw_only=True)
 class PendingCommand:
     sandbox_id: str

@@ -242,6 +242,8 @@ class Client(Mirror[AsyncClient]):
     ping = blocking(AsyncClient.ping)
     info = blocking(AsyncClient.info)
     nodes = blocking(AsyncClient.nodes)
+    drain_node = blocking(AsyncClient.drain_node)
+    restore = blocking(AsyncClient.restore)
     health = blocking(AsyncClient.health)
     metrics = blocking(AsyncClient.metrics)
     openapi = blocking(AsyncClient.openapi)

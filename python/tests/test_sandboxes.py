@@ -135,3 +135,17 @@ def test_the_node_describes_itself(client):
     assert client.info().cgroups in ("v1", "v2")
     assert client.health().status == "ok"
     assert "# TYPE sandlot_" in client.metrics()
+
+
+def test_drain_and_restore_on_a_lone_node(client, box):
+    node_id = client.info().id
+    try:
+        drain = client.drain_node(node_id)
+        assert drain.draining
+        assert drain.sandboxes >= 1
+        assert client.nodes()[0].draining
+    finally:
+        assert not client.drain_node(node_id, cancel=True).draining
+    assert client.restore(box.id).id == box.id
+    with pytest.raises(sandlot.SandlotError, match="only a gateway"):
+        client.restore("a" * 22, secrets={"KEY": "a long secret"})

@@ -27,10 +27,6 @@ func (g *Gateway) SetTTL(ctx context.Context, id string, req api.TTLRequest) (*a
 	return onSandbox(ctx, g, id, func(m *member) (*api.Sandbox, error) { return m.SetTTL(ctx, id, req) })
 }
 
-func (g *Gateway) Destroy(ctx context.Context, id string) error {
-	return errorOf(onSandbox(ctx, g, id, noValue(func(m *member) error { return m.Destroy(ctx, id) })))
-}
-
 func (g *Gateway) Usage(ctx context.Context, id string) (*api.Usage, error) {
 	return onSandbox(ctx, g, id, func(m *member) (*api.Usage, error) { return m.Usage(ctx, id) })
 }
@@ -52,7 +48,7 @@ func (g *Gateway) ExecStream(ctx context.Context, id string, req api.ExecRequest
 }
 
 func (g *Gateway) WriteStdin(ctx context.Context, id, execID string, r io.Reader, keepOpen bool) error {
-	return errorOf(onSandbox(ctx, g, id, noValue(func(m *member) error { return m.WriteStdin(ctx, id, execID, r, keepOpen) })))
+	return g.onUpload(ctx, id, func(m *member) error { return m.WriteStdin(ctx, id, execID, r, keepOpen) })
 }
 
 func (g *Gateway) CancelExec(ctx context.Context, id, execID string) error {
@@ -88,7 +84,7 @@ func (g *Gateway) Resize(ctx context.Context, id, execID string, size api.Termin
 }
 
 func (g *Gateway) WriteFile(ctx context.Context, id, path string, r io.Reader, opts api.FileOptions) error {
-	return errorOf(onSandbox(ctx, g, id, noValue(func(m *member) error { return m.WriteFile(ctx, id, path, r, opts) })))
+	return g.onUpload(ctx, id, func(m *member) error { return m.WriteFile(ctx, id, path, r, opts) })
 }
 
 func (g *Gateway) ReadFile(ctx context.Context, id, path string) (io.ReadCloser, error) {
@@ -96,7 +92,7 @@ func (g *Gateway) ReadFile(ctx context.Context, id, path string) (io.ReadCloser,
 }
 
 func (g *Gateway) WriteArchive(ctx context.Context, id, path string, r io.Reader) error {
-	return errorOf(onSandbox(ctx, g, id, noValue(func(m *member) error { return m.WriteArchive(ctx, id, path, r) })))
+	return g.onUpload(ctx, id, func(m *member) error { return m.WriteArchive(ctx, id, path, r) })
 }
 
 func (g *Gateway) ReadArchive(ctx context.Context, id, path string) (io.ReadCloser, error) {

@@ -25,6 +25,8 @@ type Config struct {
 	PollInterval time.Duration
 	// DownAfter is how long a node may be silent before its calls are cut, and LostAfter before its sandboxes count as lost.
 	DownAfter, LostAfter time.Duration
+	// MoveAfter is how long a running sandbox must have been idle to be moved.
+	MoveAfter time.Duration
 	// QueueWait is how long a create may wait for room.
 	QueueWait time.Duration
 	// OwnMetricsOnly leaves the nodes' series out of Metrics.
@@ -52,6 +54,7 @@ type Gateway struct {
 	membership  membership
 	cluster     *placement.Cluster // has the nodes that are not lost
 	queue       *queue.Queue
+	moves       moves
 	view        atomic.Pointer[view]
 	claimedAt   atomic.Int64 // when it last made a lasting claim, in Unix seconds
 	names       names
@@ -66,6 +69,7 @@ var _ service.Service = (*Gateway)(nil)
 func New(cfg Config) *Gateway {
 	cfg.PollInterval, cfg.QueueWait = cmp.Or(cfg.PollInterval, DefaultPollInterval), cmp.Or(cfg.QueueWait, DefaultQueueWait)
 	cfg.DownAfter, cfg.LostAfter = cmp.Or(cfg.DownAfter, DefaultDownAfter), cmp.Or(cfg.LostAfter, DefaultLostAfter)
+	cfg.MoveAfter = cmp.Or(cfg.MoveAfter, DefaultMoveAfter)
 	g := &Gateway{cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), name: rand.Text()[:8]}
 	g.closing, g.close = context.WithCancel(context.Background())
 	g.startMetrics()
@@ -76,6 +80,7 @@ func New(cfg Config) *Gateway {
 	g.busy.Go(g.carryNames)
 	g.busy.Go(g.followJobs)
 	g.AddController(g.sweepJobsAsLeader)
+	g.startMoves()
 	return g
 }
 

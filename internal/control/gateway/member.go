@@ -42,6 +42,8 @@ type view struct {
 	byID map[string]*member
 	// unsteady has the IDs of the nodes whose coming or going may have displaced claims.
 	unsteady []string
+	// fenced has the IDs, in order, of the nodes that may have stale copies of sandboxes.
+	fenced []string
 	// silentSince is when the gateway last began to wait for an address that has never answered. It is zero if all have.
 	silentSince time.Time
 	changed     chan struct{} // closed when the next view is there

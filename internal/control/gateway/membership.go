@@ -183,7 +183,7 @@ func (g *Gateway) markUp(w *watch, status *link.Status, askedAt time.Time) error
 	if wasDown {
 		g.log.Info("a node is up", "node", m.id, "address", m.Address)
 	}
-	if wasDown || last.Run != status.Run || !slices.Equal(last.Unsteady, status.Unsteady) {
+	if wasDown || last.Run != status.Run || !slices.Equal(last.Unsteady, status.Unsteady) || !slices.Equal(last.Fenced, status.Fenced) {
 		g.publish()
 	}
 	g.report(status, askedAt, wasDown || last.ImagesDigest != status.ImagesDigest)
@@ -217,8 +217,10 @@ func (g *Gateway) publish() {
 	for _, id := range slices.Sorted(maps.Keys(ms.members)) {
 		if m := ms.members[id]; m.isUp() {
 			next.up, next.unsteady = append(next.up, m), append(next.unsteady, m.status().Unsteady...)
+			next.fenced = append(next.fenced, m.status().Fenced...)
 		}
 	}
+	next.fenced = slices.Compact(slices.Sorted(slices.Values(next.fenced)))
 	for _, w := range ms.watches {
 		if w.member == nil && w.began.After(next.silentSince) {
 			next.silentSince = w.began

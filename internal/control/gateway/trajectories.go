@@ -10,7 +10,7 @@ import (
 
 // Events reads what a sandbox's node has shipped, if that node is not there to ask.
 func (g *Gateway) Events(ctx context.Context, id string, req api.EventsRequest) (*api.EventList, error) {
-	nodeID := homeOf(id)
+	var nodeID string
 	page, err := onSandbox(ctx, g, id, func(m *member) (*api.EventList, error) {
 		page, err := m.Events(ctx, id, req)
 		if err != nil && !link.Answered(err) {
@@ -19,6 +19,10 @@ func (g *Gateway) Events(ctx context.Context, id string, req api.EventsRequest) 
 		}
 		return page, err
 	})
+	if err != nil && nodeID == "" && homeOf(id) != "" { // it may have moved to the node that is gone
+		found, _ := g.askAll(ctx, id) // that fails for the same cause
+		nodeID = found.Node
+	}
 	if err == nil || nodeID == "" || g.Reaches(nodeID) || ctx.Err() != nil || link.Answered(err) && api.CodeOf(err) == api.CodeInvalidRequest {
 		return page, err
 	}

@@ -71,6 +71,9 @@ type Status struct {
 	// Ended has the last of a sample of sandboxes that have ended, which has had EndedCount in this Run.
 	Ended      []Ended `json:"ended,omitempty"`
 	EndedCount uint64  `json:"ended_count,omitempty"`
+	// CRIU says that it has the program. Fenced has the IDs, in order, of the nodes that have yet to learn of a restore.
+	CRIU   bool     `json:"criu,omitempty"`
+	Fenced []string `json:"fenced,omitempty"`
 
 	// Unsteady is that of the node's Roster.
 	Unsteady []string `json:"unsteady,omitempty"`

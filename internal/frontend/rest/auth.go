@@ -21,7 +21,7 @@ var scopes = map[api.Scope][]string{
 	api.ScopePeer:   {"readBlob"},
 	// A push or a conversion acts with the node's own registry credentials.
 	api.ScopeAdmin: {
-		"pushImage", "convertImage", "pinImage", "unpinImage",
+		"pushImage", "convertImage", "pinImage", "unpinImage", "drainNode",
 		"setProject", "listProjects", "deleteProject", "createKey", "listKeys", "revokeKey", "auditLog",
 	},
 }

@@ -19,6 +19,8 @@ func snapshotRoutes() []route {
 		post(sandbox+"/schedule", "scheduleSnapshots", "Start, change or stop periodic snapshots", http.StatusOK, service.Service.ScheduleSnapshots),
 		post(sandbox+"/fork", "fork", "Make copies of a sandbox, all or none", http.StatusCreated, service.Service.Fork),
 		post(sandbox+"/reset", "reset", "Take a sandbox back to a snapshot or to its start", http.StatusOK, service.Service.Reset),
+		post(sandbox+"/restore", "restore", "Start a lost node's sandbox on another", http.StatusOK, service.Service.Restore),
+		post("/v1/nodes/{id}/drain", "drainNode", "Empty a node, or stop that", http.StatusOK, service.Service.DrainNode),
 		post(sandbox+"/pause", "pause", "Freeze or hibernate a sandbox", http.StatusOK, service.Service.Pause),
 		{
 			method: http.MethodPost, path: sandbox + "/resume", name: "resume", summary: "Let a paused or hibernated sandbox run",

@@ -23,7 +23,7 @@ import (
 // Put returns once the registry has a copy of the tree, and the receipt would survive a power cut. An
 // earlier copy serves if it is still there. The note is kept with the receipt.
 func (s *Shelf) Put(ctx context.Context, id string, tree delta.PackSource, note any) error {
-	return explain(ctx, s.opts.Repository, s.put(ctx, id, tree, note))
+	return s.PutStream(ctx, id, "", func(ctx context.Context, w io.Writer) error { return compress(ctx, w, tree) }, note)
 }
 
 // Reach fails if Put could not sign in now.
@@ -32,12 +32,12 @@ func (s *Shelf) Reach(ctx context.Context) error {
 	return explain(ctx, s.opts.Repository, err)
 }
 
-func (s *Shelf) put(ctx context.Context, id string, tree delta.PackSource, note any) (err error) {
+func (s *Shelf) put(ctx context.Context, id, alias string, write func(context.Context, io.Writer) error, note any) (err error) {
 	repo, err := connect(ctx, s.opts.Repository, s.client.OpenToPush)
 	if err != nil {
 		return err
 	}
-	if old := s.receipt(id); old != nil && old.Repository == s.opts.Repository && s.Seals() == (old.Proof != nil) && s.checkKey(old) == nil {
+	if old := s.receipt(id); old != nil && alias == "" && old.Repository == s.opts.Repository && s.Seals() == (old.Proof != nil) && s.checkKey(old) == nil {
 		if err := confirm(ctx, repo, old); !isLoss(err) {
 			return errors.Join(err, durable.Sync(s.dir))
 		}
@@ -52,7 +52,7 @@ func (s *Shelf) put(ctx context.Context, id string, tree delta.PackSource, note 
 	}
 	config := []byte("{}")
 	m := manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: describe(configType, config), Annotations: map[string]string{tagAnnotation: r.Tag}}
-	if m.Layers, err = s.upload(ctx, repo, tree); err != nil {
+	if m.Layers, err = s.upload(ctx, repo, write); err != nil {
 		return err
 	}
 	if err := repo.PutBlob(ctx, m.Config.Digest, bytes.NewReader(config), m.Config.Size); err != nil {
@@ -62,7 +62,7 @@ func (s *Shelf) put(ctx context.Context, id string, tree delta.PackSource, note 
 	r.Digest = digestOf(document)
 	// The draft comes first, so that whatever fails, no manifest is forgotten in the registry.
 	if err = s.write(r, draftSuffix); err == nil {
-		err = repo.PutManifest(ctx, r.Tag, document)
+		err = repo.PutManifest(ctx, cmp.Or(alias, r.Tag), document)
 	}
 	if err == nil {
 		err = confirm(ctx, repo, r)
@@ -88,11 +88,11 @@ func confirm(ctx context.Context, repo *registry.Repository, r *receipt) error {
 	return checks.Wait()
 }
 
-func (s *Shelf) upload(ctx context.Context, repo *registry.Repository, tree delta.PackSource) ([]descriptor, error) {
+func (s *Shelf) upload(ctx context.Context, repo *registry.Repository, write func(context.Context, io.Writer) error) ([]descriptor, error) {
 	u := &uploader{repo: repo, key: s.opts.Key}
 	u.sends, u.ctx = errgroup.WithContext(ctx)
 	u.sends.SetLimit(piecesInFlight)
-	err := compress(u.ctx, u, tree)
+	err := write(u.ctx, u)
 	if err == nil && len(u.piece) > 0 {
 		u.send()
 	}

@@ -74,6 +74,11 @@ type storedEvent struct {
 
 // newFrame makes a record's bytes, which seal completes.
 func newFrame(id string, e api.Event, key *seal.Key) ([]byte, error) {
+	return frameOf(id, forWire(e), key)
+}
+
+// frameOf takes an event that is cut and encoded already.
+func frameOf(id string, e api.Event, key *seal.Key) ([]byte, error) {
 	if id == "" || len(id) > maxIDBytes {
 		return nil, fmt.Errorf("a sandbox ID has from 1 to %d bytes, not %d", maxIDBytes, len(id))
 	}
@@ -81,7 +86,7 @@ func newFrame(id string, e api.Event, key *seal.Key) ([]byte, error) {
 	frame.WriteString(id)
 	encoder := json.NewEncoder(frame)
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(&storedEvent{Event: forWire(e)}); err != nil {
+	if err := encoder.Encode(&storedEvent{Event: e}); err != nil {
 		return nil, fmt.Errorf("encode a %s event: %w", e.Type, err)
 	}
 	if key != nil {

@@ -104,8 +104,10 @@ func (t *tenant) owns(ctx context.Context, id string) error {
 		labels = sandbox.Labels
 	} else if code := api.CodeOf(err); code != api.CodeSandboxNotFound && code != api.CodeSandboxLost {
 		return err
-	} else if page, err := t.all.Events(ctx, id, api.EventsRequest{Limit: 1}); err == nil && len(page.Events) > 0 && page.Events[0].Create != nil {
+	} else if page, failure := t.all.Events(ctx, id, api.EventsRequest{Limit: 1}); failure == nil && len(page.Events) > 0 && page.Events[0].Create != nil {
 		labels = page.Events[0].Create.Labels
+	} else if api.CodeOf(failure) == api.CodeSandboxLost { // with its node, which is the answer for any ID of that node's
+		return failure
 	}
 	if labels[api.ProjectLabel] != t.id {
 		return api.Errorf(api.CodeSandboxNotFound, "there is no sandbox %.64q: it was destroyed, has expired or never existed", id)

@@ -148,6 +148,7 @@ type Node struct {
 	link    *link.Server
 	server  *http.Server
 	wire    *wire
+	faults  sync.Map     // by internal route
 	calls   sync.RWMutex // read-locked by each request
 }
 
@@ -176,7 +177,7 @@ func (n *Node) listen() {
 			panic(http.ErrAbortHandler)
 		}
 		defer n.calls.RUnlock()
-		handler.ServeHTTP(w, r)
+		n.faulty(handler).ServeHTTP(w, r)
 	})
 	n.server = server
 	go func() { _ = server.Serve(linked) }() // until it is closed
