@@ -31,14 +31,17 @@ func (a *app) simulateCommand() *cobra.Command {
 		Use:   "simulate",
 		Short: "Simulate a day of a cluster",
 		Long: "Runs a day of made-up load through the real queue, placement, defragmentation and scaling code, over simulated nodes.\n" +
-			"It does so with all nodes up, with scaling, and with a baseline. The default day takes about a minute of CPU.",
+			"It does so with all nodes up, with scaling, and with a baseline. The default day takes a few minutes of CPU.",
 		Example: "  sandlot simulate --seed 2 --json",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			switches := map[string]*bool{"first-fit": &baseline.FirstFit, "fifo": &baseline.FIFO, "reactive": &baseline.Reactive, "no-moves": &baseline.NoMoves}
+			switches := map[string]*bool{
+				"first-fit": &baseline.FirstFit, "fifo": &baseline.FIFO, "reactive": &baseline.Reactive,
+				"no-forecast": &baseline.NoForecast, "no-moves": &baseline.NoMoves,
+			}
 			for _, name := range differences {
 				if switches[name] == nil {
-					return usageError(cmd, "--baseline takes first-fit, fifo, reactive and no-moves, not %q", name)
+					return usageError(cmd, "--baseline takes first-fit, fifo, reactive, no-forecast and no-moves, not %q", name)
 				}
 				*switches[name] = true
 			}

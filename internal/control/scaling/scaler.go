@@ -34,8 +34,8 @@ type Pool struct {
 	// Target defaults to DefaultTarget, and MaxWarm to DefaultMaxWarm.
 	Target  float64
 	MaxWarm int
-	// Reactive goes by present demand alone. It is the simulator's baseline.
-	Reactive bool
+	// Reactive goes by present demand alone, and NoForecast by that and the reserve. They are the simulator's baselines.
+	Reactive, NoForecast bool
 }
 
 // Node is a member of the pool. Closed is set while it drains, whoever asked for that.
@@ -89,7 +89,9 @@ func (s *Scaler) Decide(now time.Time, pool Pool, nodes []Node, waiting []queue.
 		s.Observe(now, d.Demand, rate)
 		ahead := s.load.Forecast()
 		d.Forecast, d.Model, d.Reserve = ahead.Value, ahead.Model, s.reserve()
-		need = max(d.Demand+d.Reserve, d.Forecast)
+		if need += d.Reserve; !pool.NoForecast {
+			need = max(need, d.Forecast)
+		}
 		rate = max(s.peak.Rate, s.lastRate, s.creates.Forecast().Value)
 	}
 	s.wanted.add(now, math.Ceil(min(need/cmp.Or(pool.Target, DefaultTarget), math.MaxInt32)), hold)

@@ -74,7 +74,8 @@ func (w *world) scale(leader *gateway, waiting []queue.Backlog) {
 	if len(members) == 0 {
 		return
 	}
-	d := w.scaler.Decide(w.clock(), scaling.Pool{Max: w.config.Nodes, Target: w.policy.Target, Reactive: w.policy.Reactive}, members, waiting)
+	pool := scaling.Pool{Max: w.config.Nodes, Target: w.policy.Target, Reactive: w.policy.Reactive, NoForecast: w.policy.NoForecast}
+	d := w.scaler.Decide(w.clock(), pool, members, waiting)
 	for _, n := range w.nodes {
 		n.status.Closed = slices.Contains(d.Drain, n.status.ID)
 	}

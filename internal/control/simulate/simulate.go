@@ -38,6 +38,8 @@ type Policy struct {
 	FirstFit bool `json:"first_fit"`
 	FIFO     bool `json:"fifo"`
 	Reactive bool `json:"reactive"`
+	// NoForecast keeps the reserve for bursts, which Reactive does not.
+	NoForecast bool `json:"no_forecast"`
 	// NoMoves leaves a draining node's sandboxes to end by themselves.
 	NoMoves bool `json:"no_moves"`
 	// Target is the load that the pool is sized for. The default is scaling.DefaultTarget.
