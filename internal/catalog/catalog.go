@@ -1,5 +1,7 @@
 // Package catalog is what the names of images, pins and tasks mean in a cluster.
 //
+// A second table of the same sort has the gateways' projects and keys.
+//
 // Every node and gateway has the whole of it. For each key the entry with the latest stamp wins, a removal
 // included, so tables that have exchanged their entries agree, in whatever order they did so.
 package catalog
