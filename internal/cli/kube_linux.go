@@ -63,7 +63,7 @@ func (o *podOptions) address(defaultPort string) string {
 }
 
 // announce does not wait for Kubernetes, so a node starts while that is down.
-func (o *podOptions) announce(ctx context.Context, n *node.Node, listener net.Listener) (stop func(), _ error) {
+func (o *podOptions) announce(ctx context.Context, n *node.Node, labels map[string]string, listener net.Listener) (stop func(), _ error) {
 	if o.cluster == nil {
 		return func() {}, nil
 	}
@@ -75,7 +75,7 @@ func (o *podOptions) announce(ctx context.Context, n *node.Node, listener net.Li
 	if err != nil {
 		return nil, err
 	}
-	o.cluster.Announce(info.ID, o.address(port))
+	o.cluster.Announce(info.ID, o.address(port), labels[kube.MachineLabel])
 	return o.cluster.Close, nil
 }
 

@@ -109,7 +109,7 @@ func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door, pod *p
 	public, linked := identity.Split(listener)
 	host.Serve(linked, host.Service().Join(identity, opts.Sources))
 	host.Serve(entrance.secure(public), entrance.frontEnds(host.Service(), opts, cmp.Or(cfg.GuestPath, node.DefaultGuestPath()), cfg.DataDir))
-	stopAnnouncing, err := pod.announce(ctx, host.Service(), listener)
+	stopAnnouncing, err := pod.announce(ctx, host.Service(), cfg.Labels, listener)
 	if err != nil {
 		return err
 	}

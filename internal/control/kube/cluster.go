@@ -45,7 +45,7 @@ type kind struct{ apiVersion, name, plural string }
 var (
 	leases      = kind{"coordination.k8s.io/v1", "Lease", "leases"}
 	secrets     = kind{"v1", "Secret", "secrets"}
-	configMaps  = kind{"v1", "ConfigMap", "configmaps"}
+	forecasts   = kind{Group + "/v1alpha1", "Forecast", "forecasts"}
 	pools       = kind{Group + "/v1alpha1", "Pool", "pools"}
 	projects    = kind{Group + "/v1alpha1", "Project", "projects"}
 	imageClaims = kind{Group + "/v1alpha1", "ImageClaim", "imageclaims"}

@@ -12,7 +12,9 @@ import (
 )
 
 const (
+	nodeLeasePrefix   = "sandlot-node-"
 	addressAnnotation = Group + "/address"
+	machineAnnotation = Group + "/machine"
 	// Gateways judge a node's health themselves, so its Lease need only show that it is not gone for good.
 	renewNodeEvery = 30 * time.Second
 	nodeLeaseLife  = 10 * time.Minute
@@ -33,10 +35,14 @@ func heldBy(holder string, life time.Duration) leaseSpec {
 	return leaseSpec{holder, int(life.Seconds()), meta.NowMicro()}
 }
 
+// MachineLabel is the node's label that names its Kubernetes Node.
+const MachineLabel = "machine"
+
 // Announce keeps up a node's Lease in the background. The Lease outlasts Close, as the node's sandboxes do.
-func (c *Cluster) Announce(nodeID, address string) {
-	own := lease{header: leases.header("sandlot-node-" + nodeID)}
-	own.Metadata.Labels, own.Metadata.Annotations = map[string]string{roleLabel: "node"}, map[string]string{addressAnnotation: address}
+func (c *Cluster) Announce(nodeID, address, machine string) {
+	own := lease{header: leases.header(nodeLeasePrefix + nodeID)}
+	own.Metadata.Labels = map[string]string{roleLabel: "node"}
+	own.Metadata.Annotations = map[string]string{addressAnnotation: address, machineAnnotation: machine}
 	c.busy.Go(func() {
 		trouble := outage{log: c.log.With("lease", own.Metadata.Name)}
 		for pause := time.Duration(0); wait(c.closing, pause); {
