@@ -15,6 +15,7 @@ CRIU := .cache/criu/bin/criu
 RUNSC := .cache/gvisor/runsc
 TRUST_TOOLS := .cache/trust/bin
 E2B_SDKS := .cache/e2b
+KUBE_TOOLS := .cache/kube/bin
 
 VM_PACKAGES := ./internal/runtime/native/... ./internal/runtime/gvisor ./internal/spawn/... ./internal/node ./internal/node/admission
 # Emulation is slow, so the VM leaves the API's own suite to `make test`, unless PKG asks for it.
@@ -40,6 +41,7 @@ export SANDLOT_TEST_CRIU ?= $(if $(wildcard $(CRIU)),$(CURDIR)/$(CRIU))
 export SANDLOT_TEST_RUNSC ?= $(if $(wildcard $(RUNSC)),$(CURDIR)/$(RUNSC))
 export SANDLOT_TEST_TRUST_TOOLS ?= $(if $(wildcard $(TRUST_TOOLS)),$(CURDIR)/$(TRUST_TOOLS))
 export SANDLOT_TEST_E2B ?= $(if $(wildcard $(E2B_SDKS)/installed),$(CURDIR)/$(E2B_SDKS))
+export SANDLOT_TEST_KUBE_TOOLS ?= $(if $(wildcard $(KUBE_TOOLS)),$(CURDIR)/$(KUBE_TOOLS))
 ifdef PYTHON
 TOOLS_PYTHON := $(if $(findstring /,$(PYTHON)),$(abspath $(PYTHON)),$(PYTHON))
 export SANDLOT_TEST_PYTHON := $(TOOLS_PYTHON)
@@ -58,7 +60,7 @@ PYTHON_TEST = scripts/python-test '$(or $(SANDLOT_TEST_PYTHON),python3)' $(if $(
 
 .DELETE_ON_ERROR:
 .PHONY: build demo root test test-race test-image test-vm test-arm64 bench fuzz lint lint-version cross clean
-.PHONY: python-tools test-python lint-python wheel docker-image criu runsc trust-tools e2b-sdks
+.PHONY: python-tools test-python lint-python wheel docker-image cluster-image criu runsc trust-tools e2b-sdks kube-tools
 
 build:
 	go build -o bin/sandlot ./cmd/sandlot
@@ -71,6 +73,10 @@ wheel: build $(NEEDS_TOOLS)
 docker-image:
 	GOOS=linux go build -o bin/linux/sandlot ./cmd/sandlot
 	docker build -f docker/Dockerfile.base -t sandlot-env bin/linux
+
+cluster-image:
+	GOOS=linux go build -ldflags='-s -w' -o bin/cluster/ ./cmd/...
+	docker build -f deploy/Dockerfile -t sandlot bin/cluster
 
 demo: build
 	scripts/as-root bin/sandlot demo
@@ -107,6 +113,11 @@ trust-tools: $(TRUST_TOOLS)
 
 $(TRUST_TOOLS):
 	micromamba create -y -q -p '$(CURDIR)/$(@D)' -c conda-forge cosign=3.0.4 trivy=0.70.0
+
+kube-tools: $(KUBE_TOOLS)
+
+$(KUBE_TOOLS):
+	micromamba create -y -q -p '$(CURDIR)/$(@D)' -c conda-forge kubernetes-server=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0
 
 e2b-sdks: $(E2B_SDKS)/installed
 

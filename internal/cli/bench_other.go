@@ -16,6 +16,10 @@ func (a *app) demoCommand() *cobra.Command {
 	return linuxOnlyCommand("demo", "Run a few hundred programs in sandboxes, contain some that misbehave, and grade two agents")
 }
 
+func (a *app) drillCommand() *cobra.Command {
+	return linuxOnlyCommand("drill", "Break each part of a temporary cluster under load, and check that it copes")
+}
+
 func (a *app) doctorCommand() *cobra.Command {
 	return linuxOnlyCommand("doctor", "Say what this host lacks, and how to get it")
 }

@@ -83,7 +83,7 @@ With no URL they need no server, and work on the directory SANDLOT_DATA.`,
 		a.diffCommand("ID", "a sandbox apart from its start", "  sandlot diff $id --path /work", (*client.Client).Diff),
 		a.networkCommand(), a.auditCommand(), a.projectCommand(), a.keyCommand(), a.usageCommand(), a.healthCommand(), a.eventsCommand(), a.replayCommand(),
 		a.layerCommand(), a.datasetCommand(), a.mcpCommand(), a.forecastCommand(),
-		a.taskCommand(), a.evalCommand(), a.envCommand(), a.doctorCommand(), a.demoCommand(), a.benchCommand(), a.simulateCommand(),
+		a.taskCommand(), a.evalCommand(), a.envCommand(), a.doctorCommand(), a.demoCommand(), a.benchCommand(), a.drillCommand(), a.simulateCommand(),
 	)
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {

@@ -80,11 +80,10 @@ func (o *podOptions) announce(ctx context.Context, n *node.Node, labels map[stri
 }
 
 // gatewayPodOptions are the flags of gateway for a Kubernetes cluster.
-type gatewayPodOptions struct{ kubeconfig, dataDir string }
+type gatewayPodOptions struct{ kubeconfig string }
 
 func (o *gatewayPodOptions) addFlags(flags *pflag.FlagSet) {
 	flags.Var(nonEmpty{&o.kubeconfig}, "kubeconfig", "find nodes, projects and keys in Kubernetes, by `FILE` (default the pod's service account)")
-	flags.StringVar(&o.dataDir, "data", "", "on Kubernetes, keep the audit log in `DIR` (default $SANDLOT_DATA, or /var/lib/sandlot)")
 }
 
 func (o *gatewayPodOptions) check(cmd *cobra.Command, nodes []string) error {
@@ -104,6 +103,11 @@ func (o *gatewayPodOptions) join(ctx context.Context, cluster *kube.Cluster, g *
 		return nil, err
 	}
 	g.AddController(func(ctx context.Context) { nodes.Sweep(ctx, g.Reaches) })
+	pools, err := nodes.Pools(ctx)
+	if err != nil {
+		return nil, err
+	}
+	g.Scale(gateway.ScaleConfig{Store: pools})
 	store, err := cluster.Access(ctx)
 	if err != nil {
 		return nil, err

@@ -22,6 +22,8 @@ type Subject struct {
 	CgroupPrefix string
 	// Proc and Sys are where procfs and sysfs are mounted.
 	Proc, Sys string
+	// InContainer says that the node was started in a mount namespace of its own, which then counts as the host's.
+	InContainer bool
 }
 
 // Counts is everything that a sandbox could leave behind.
@@ -124,7 +126,11 @@ func (s Subject) mountNamespaces() (map[string]string, error) {
 
 // mounts leaves out each namespace's copy of the host's, since the node starts such threads on demand.
 func (s Subject) mounts(namespaces map[string]string) (host, node int, err error) {
-	if host, err = countLines(filepath.Join(s.Proc, "self", "mountinfo")); err != nil {
+	table := filepath.Join(s.Proc, "self", "mountinfo")
+	if s.InContainer {
+		table = s.nodePath("mountinfo")
+	}
+	if host, err = countLines(table); err != nil {
 		return 0, 0, err
 	}
 	for _, thread := range namespaces {
