@@ -44,7 +44,9 @@ func (g *Gateway) SetNetwork(ctx context.Context, id string, req api.Network) (*
 }
 
 func (g *Gateway) ExecStream(ctx context.Context, id string, req api.ExecRequest, emit func(api.ExecEvent) error) (*api.ExecResult, error) {
-	return onSandbox(ctx, g, id, func(m *member) (*api.ExecResult, error) { return m.ExecStream(ctx, id, req, emit) })
+	wire, done := link.Streaming(ctx)
+	defer done()
+	return onSandbox(ctx, g, id, func(m *member) (*api.ExecResult, error) { return m.ExecStream(wire, id, req, emit) })
 }
 
 func (g *Gateway) WriteStdin(ctx context.Context, id, execID string, r io.Reader, keepOpen bool) error {

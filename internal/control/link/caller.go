@@ -52,10 +52,3 @@ func CallerOf(ctx context.Context) Caller {
 	c.Quota = service.Quota(ctx)
 	return c
 }
-
-type hangUpKey struct{}
-
-// HangingUp has a Peer's Exec drop its connection when ctx ends, and leave the command for a repeat to collect.
-func HangingUp(ctx context.Context) context.Context {
-	return context.WithValue(context.WithoutCancel(ctx), hangUpKey{}, ctx)
-}

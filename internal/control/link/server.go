@@ -50,6 +50,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case err != nil:
 		writeError(w, err)
+	case !isInternal && strings.HasSuffix(r.URL.Path, "/exec/stream"):
+		s.serveStream(w, r)
 	case !isInternal:
 		s.public.ServeHTTP(w, r)
 	case s.internal[name] == nil:
