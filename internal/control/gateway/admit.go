@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"maps"
 	mathrand "math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
@@ -30,7 +30,7 @@ func (g *Gateway) openQueue() {
 func (g *Gateway) report(s *link.Status, askedAt time.Time, withImages bool) {
 	for _, ended := range s.Ended {
 		g.cluster.Observe(placement.Run{
-			Image: ended.Image, MemoryBytes: ended.MemoryBytes, CPUs: ended.CPUs,
+			Image: plainName(ended.Image), MemoryBytes: ended.MemoryBytes, CPUs: ended.CPUs,
 			Use: placement.Use{MemoryBytes: ended.MemoryUsedBytes, CPUs: ended.CPUsUsed},
 		})
 	}
@@ -50,7 +50,11 @@ func (g *Gateway) report(s *link.Status, askedAt time.Time, withImages bool) {
 		RequestedBytes: s.MemoryRequestedBytes - s.BestEffortRequestedBytes, RequestedBestEffortBytes: s.BestEffortRequestedBytes,
 	})
 	if withImages {
-		g.cluster.SetImages(s.ID, slices.Collect(maps.Keys(s.Images)))
+		images := make([]string, 0, len(s.Images))
+		for name := range s.Images {
+			images = append(images, plainName(name))
+		}
+		g.cluster.SetImages(s.ID, images)
 	}
 }
 
@@ -75,7 +79,7 @@ func (l *launching) patience() time.Duration {
 // reserve takes quota for the whole call, unless it has.
 func (l *launching) reserve(ctx context.Context) (err error) {
 	if l.reserved == nil {
-		l.reserved, err = l.g.reserve(ctx, l.want.sandbox.Labels[api.ProjectLabel], link.Times(l.want.sizeOfEach(), l.count))
+		l.reserved, err = l.g.reserve(ctx, l.want.operation, l.want.sandbox.Labels[api.ProjectLabel], link.Times(l.want.sizeOfEach(), l.count))
 	}
 	if l.overQuota = nil; api.CodeOf(err) == api.CodeQuotaExceeded {
 		l.overQuota = service.AsError(err)
@@ -121,41 +125,10 @@ func (l *launching) admit(ctx context.Context, mayWait bool) (parts []*piece, er
 	return parts, nil
 }
 
-func (l *launching) request(size api.Quota) (queue.Request, error) {
-	want, up := &l.want.sandbox, l.g.up()
-	req := queue.Request{Priority: cmp.Or(want.Priority, l.g.jobPriority(want.Job)), Request: placement.Request{
-		Job: want.Job, Image: want.Image, Runtime: want.Runtime, Labels: want.NodeLabels, MemoryBytes: size.MemoryMB << 20, CPUs: size.CPUs,
-		BestEffort: want.Class == api.ClassBestEffort, AllowBestEffort: want.AllowBestEffort, Exclude: slices.Clone(l.excluded),
-	}}
-	if req.Image == "" && want.Snapshot == "" {
-		req.Image = api.HostImage
+// plainName makes the usual spellings of an image one, for placement alone.
+func plainName(image string) string {
+	for _, prefix := range [...]string{"index.docker.io/", "docker.io/", "library/"} {
+		image = strings.TrimPrefix(image, prefix)
 	}
-	if l.failure != nil {
-		req.Since = l.began
-	}
-	var unable []string
-	suited, able := 0, 0
-	for _, m := range up {
-		s := m.status()
-		switch {
-		case slices.Contains(l.excluded, m.id):
-		case l.want.suits != nil && !l.want.suits(m):
-			req.Exclude = append(req.Exclude, m.id)
-		case size.CPUs > float64(s.CPUs) || want.Encrypted && !s.Encrypted || req.Runtime != "" && !slices.Contains(s.Runtimes, req.Runtime):
-			suited, unable = suited+1, append(unable, m.id)
-		default:
-			suited, able = suited+1, able+1
-		}
-	}
-	switch {
-	case len(up) == 0:
-		return req, cmp.Or(l.failure, error(errNoNodes))
-	case suited == 0:
-		return req, cmp.Or(l.failure, error(api.Errorf(api.CodeUnavailable, "none of the nodes that could make this sandbox answers")))
-	case able == 0: // any of them knows how to say why not
-		req.Runtime = ""
-	default:
-		req.Exclude = append(req.Exclude, unable...)
-	}
-	return req, nil
+	return strings.TrimSuffix(image, ":latest")
 }

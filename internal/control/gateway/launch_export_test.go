@@ -30,3 +30,16 @@ func (g *Gateway) AgreeOnly(ctx context.Context, req api.CreateRequest, nodeID s
 	}
 	return errorOf(a.propose(ctx, plan{Content: a.content, Parts: []part{{Node: nodeID, Count: 1, Name: "unsent"}}}))
 }
+
+// PlacedImage returns the name under which a create of that image is weighed and predicted.
+func (g *Gateway) PlacedImage(name string) string {
+	l := &launching{g: g, want: demand{sandbox: api.CreateRequest{Image: name}}}
+	req, _ := l.request(l.want.sizeOfEach())
+	return req.Image
+}
+
+// ReserveSnapshot is a snapshot that is under way until end.
+func (g *Gateway) ReserveSnapshot(ctx context.Context, sandboxID, project string) (end func(), err error) {
+	_, end, err = g.withSnapshotQuota(ctx, sandboxID, project)
+	return end, err
+}

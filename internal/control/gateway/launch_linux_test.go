@@ -31,6 +31,16 @@ func TestCreatesArePlaced(t *testing.T) {
 		r.fails("a runtime of no node's", failureOf(g.Create(r.Context(), api.CreateRequest{Runtime: api.RuntimeDocker})), api.CodeHostUnsupported)
 		r.fails("an absurd size", failureOf(g.Create(r.Context(), api.CreateRequest{MemoryMB: 1 << 60})), api.CodeInvalidRequest)
 	})
+	r.part("OrRefusedAsTheOnlyCandidateDoes", func(r launchRig) {
+		req := onNode(2)
+		req.Volumes = []api.Volume{{HostPath: r.dir, Path: "/mnt"}}
+		r.fails("a volume that the node lacks", failureOf(g.Create(r.Context(), req)), api.CodeVolumeDenied)
+	})
+	r.part("ByOneNameForAnImage", func(r launchRig) {
+		for _, name := range []string{"org/app", "org/app:latest", "docker.io/org/app:latest"} {
+			r.equal("the name that placement sees", g.PlacedImage(name), "org/app")
+		}
+	})
 	r.part("NotOnADrainingNode", func(r launchRig) {
 		r.drain(r.Nodes[0], true)
 		defer r.drain(r.Nodes[0], false)

@@ -27,14 +27,14 @@ func (r *reservation) end() {
 	}
 }
 
-// reserve takes part of the quota in ctx. Calls with one idempotency key and size share a reservation.
-func (g *Gateway) reserve(ctx context.Context, project string, size api.Quota) (*reservation, error) {
+// reserve takes part of the quota in ctx. Calls with one operation, idempotency key and size share a reservation.
+func (g *Gateway) reserve(ctx context.Context, operation, project string, size api.Quota) (*reservation, error) {
 	quota := service.Quota(ctx)
 	if quota == (api.Quota{}) || project == "" {
 		return nil, nil //nolint:nilnil // as above
 	}
 	held := link.Reservation{Project: project, Holder: rand.Text()[:10], Size: size}
-	held.ID = digest(cmp.Or(api.IdempotencyKey(ctx), held.Holder), fmt.Sprint(size))
+	held.ID = digest(operation, cmp.Or(api.IdempotencyKey(ctx), held.Holder), fmt.Sprint(size))
 	// What has just been made counts twice, and what has just gone still counts, so a refusal needs fresh statuses.
 	for try := 1; ; try++ {
 		wanted := held
@@ -86,11 +86,11 @@ func (g *Gateway) settleReservation(ctx context.Context, r link.Reservation) err
 
 // withSnapshotQuota counts a call that adds a snapshot to a project. The caller must call end once that is over.
 // Over the quota, the context has the node refuse the call, unless that is a repeat.
-func (g *Gateway) withSnapshotQuota(ctx context.Context, project string) (_ context.Context, end func(), _ error) {
+func (g *Gateway) withSnapshotQuota(ctx context.Context, sandboxID, project string) (_ context.Context, end func(), _ error) {
 	if service.Quota(ctx).Snapshots == 0 {
 		return ctx, func() {}, nil
 	}
-	reserved, err := g.reserve(ctx, project, api.Quota{Snapshots: 1})
+	reserved, err := g.reserve(ctx, "snapshot "+sandboxID, project, api.Quota{Snapshots: 1})
 	if api.CodeOf(err) == api.CodeQuotaExceeded {
 		caller := link.CallerOf(ctx)
 		caller.Refusal = service.AsError(err)

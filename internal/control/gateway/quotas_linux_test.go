@@ -76,4 +76,13 @@ func TestQuotasHoldOverTheCluster(t *testing.T) {
 		r.fails("a second", failureOf(take("second", 1)), api.CodeQuotaExceeded)
 		r.ok(failureOf(take("first", 0)))
 	})
+	// No one node sees both uses of the key.
+	r.part("OfSnapshotsUnderOneKey", func(r launchRig) {
+		ctx := service.WithQuota(r.keyed(""), api.Quota{Snapshots: 1})
+		end, err := g.ReserveSnapshot(ctx, "another sandbox", "one key")
+		r.ok(err)
+		defer end()
+		source := r.create(r.Context(), g, of("one key", onNode(0)))
+		r.fails("a second", failureOf(other.CreateSnapshot(ctx, source.ID, api.SnapshotRequest{Labels: source.Labels})), api.CodeQuotaExceeded)
+	})
 }

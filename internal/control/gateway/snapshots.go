@@ -24,7 +24,7 @@ func (g *Gateway) ListSnapshots(ctx context.Context, req api.SnapshotListRequest
 }
 
 func (g *Gateway) CreateSnapshot(ctx context.Context, id string, req api.SnapshotRequest) (*api.Snapshot, error) {
-	ctx, end, err := g.withSnapshotQuota(ctx, req.Labels[api.ProjectLabel])
+	ctx, end, err := g.withSnapshotQuota(ctx, id, req.Labels[api.ProjectLabel])
 	if err != nil {
 		return nil, err
 	}
