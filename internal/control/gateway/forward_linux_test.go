@@ -3,6 +3,7 @@ package gateway_test
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -14,7 +15,9 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/control/gateway"
+	"github.com/sandlot-rl/sandlot/internal/control/gateway/gatewaytest"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 func TestCallsReachEveryNode(t *testing.T) {
@@ -80,14 +83,77 @@ while data := c.recv(64): c.sendall(data.upper())`}})))
 			r.equal("the reply", line, fmt.Sprintln("PING", i))
 		}
 	})
+	r.part("AndSayWhoCutAStream", func(r launchRig) {
+		id := r.create(r.Context(), g, onNode(0)).ID
+		for name, tc := range map[string]struct {
+			command string
+			cause   error // of the context's end; with none the gateway dies
+			blame   api.Blame
+		}{
+			"the caller":        {"sleep 100", context.Canceled, api.BlameClient},
+			"a gateway's stop":  {"sleep 100", api.Errorf(api.CodeUnavailable, "it is stopping"), api.BlamePlatform},
+			"a gateway's death": {"sleep 100", nil, api.BlamePlatform},
+			"that, amid output": {"yes", nil, api.BlamePlatform},
+		} {
+			doomed, req := r.gatewayWith(nil), api.ExecRequest{Command: tc.command}
+			ctx, cancel := context.WithCancelCause(r.keyed(name))
+			_, err := doomed.ExecStream(ctx, id, req, func(api.ExecEvent) error {
+				if tc.cause == nil {
+					doomed.Close()
+				} else {
+					cancel(tc.cause)
+				}
+				return nil
+			})
+			cancel(nil)
+			r.equal(name+" fails the call", err != nil, true)
+			result, err := g.ExecStream(r.keyed(name), id, req, func(api.ExecEvent) error { return nil })
+			r.ok(err)
+			r.equal("the repeat after "+name, []any{result.Outcome, result.Blame}, []any{api.OutcomeCancelled, tc.blame})
+		}
+	})
+	r.part("OrBlameThePlatformForALostOne", func(r launchRig) {
+		n, impatient := r.Nodes[2], r.gatewayWith(func(cfg *gateway.Config) { cfg.LostAfter = time.Nanosecond })
+		ctx, door := r.Context(), site{T: r.T}.door(impatient)
+		r.ok(failureOf(door.SetProject(ctx, api.Project{Name: "red"})))
+		red := door.as(door.newKey("red").Secret)
+		box, err := red.Create(ctx, onNode(2))
+		r.ok(err)
+		snap, err := red.CreateSnapshot(ctx, box.ID, api.SnapshotRequest{})
+		r.ok(err)
+		impatient.Refresh(ctx)
+		n.Unplug()
+		defer n.Plug()
+		r.eventually("it is lost", func() bool { return len(impatient.Placement().Statuses()) == 2 })
+		newcomer := r.gatewayWith(nil)
+		for _, other := range r.Nodes[:2] {
+			other.Break(string(link.ShippedEventsRoute), gatewaytest.LoseRequest)
+			defer other.Break(string(link.ShippedEventsRoute), gatewaytest.NoFault)
+		}
+		for what, err := range map[string]error{
+			"a create for its label":         failureOf(red.Create(ctx, onNode(2))),
+			"that, where it was never seen":  failureOf(newcomer.Create(ctx, onNode(2))),
+			"a project's snapshot":           failureOf(red.Create(ctx, api.CreateRequest{Snapshot: snap.ID})),
+			"its sandbox, with no copy read": failureOf(red.Get(ctx, box.ID)),
+		} {
+			if err == nil || service.AsError(err).Blame != api.BlamePlatform {
+				r.Errorf("%s: got %v, want a fault of the platform's", what, err)
+			}
+		}
+		r.fails("a label of no node's", failureOf(red.Create(ctx, onNode(7))), api.CodeInvalidRequest)
+		r.ok(red.DeleteSnapshot(ctx, snap.ID))
+	})
 	r.part("ThatAnswers", func(r launchRig) {
 		n := r.Nodes[1]
-		away, here := r.create(r.Context(), g, onNode(1)), r.create(r.Context(), g, onNode(0))
+		away, here := r.fill(n, 1, "split")[0], r.fill(r.Nodes[0], 1, "whole")[0]
+		r.refresh()
 		n.Unplug()
 		list, err := g.List(r.Context(), api.ListRequest{})
 		r.ok(err)
 		r.equal("listed", slices.ContainsFunc(list.Sandboxes, func(s api.Sandbox) bool { return s.ID == here.ID }), true)
 		r.fails("its sandbox", failureOf(g.Get(r.Context(), away.ID)), api.CodeUnavailable)
+		r.fails("deleting its job's", failureOf(g.DestroyMatching(r.Context(), api.Selector{Job: "split"})), api.CodeUnavailable)
+		r.ok(failureOf(g.DestroyMatching(r.Context(), api.Selector{Job: "whole"})))
 		n.Plug()
 		r.ok(failureOf(g.Get(r.Context(), away.ID)))
 	})

@@ -21,8 +21,13 @@ func (g *Gateway) List(ctx context.Context, req api.ListRequest) (*api.SandboxLi
 	return list, nil
 }
 
+// DestroyMatching fails if it has missed some of a job. Of labels alone, nothing says which a node that is down has.
 func (g *Gateway) DestroyMatching(ctx context.Context, which api.Selector) (*api.Deletion, error) {
-	return sumDeletions(gather(ctx, g, func(m *member) (*api.Deletion, error) { return m.DestroyMatching(ctx, which) }))
+	answers, err := gather(ctx, g, func(m *member) (*api.Deletion, error) { return m.DestroyMatching(ctx, which) })
+	if err == nil && which.Job != "" {
+		err = g.checkJobReached(which.Job)
+	}
+	return sumDeletions(answers, err)
 }
 
 func sumDeletions(answers []answer[*api.Deletion], err error) (*api.Deletion, error) {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -106,8 +107,10 @@ func (t *tenant) owns(ctx context.Context, id string) error {
 		return err
 	} else if page, failure := t.all.Events(ctx, id, api.EventsRequest{Limit: 1}); failure == nil && len(page.Events) > 0 && page.Events[0].Create != nil {
 		labels = page.Events[0].Create.Labels
-	} else if api.CodeOf(failure) == api.CodeSandboxLost { // with its node, which is the answer for any ID of that node's
+	} else if isOfPlatform(failure) { // such as a lost node, which is the answer for any ID of that node's
 		return failure
+	} else if code == api.CodeSandboxLost {
+		return err
 	}
 	if labels[api.ProjectLabel] != t.id {
 		return api.Errorf(api.CodeSandboxNotFound, "there is no sandbox %.64q: it was destroyed, has expired or never existed", id)
@@ -115,22 +118,36 @@ func (t *tenant) owns(ctx context.Context, id string) error {
 	return nil
 }
 
-// snapshotRef returns the ID of one of the project's snapshots as it is, and anything else as a name of the project's.
-func (t *tenant) snapshotRef(ctx context.Context, ref string) string {
-	if ref == "" {
-		return ""
+func isOfPlatform(err error) bool {
+	return err != nil && service.AsError(err).Blame == api.BlamePlatform
+}
+
+var snapshotID = regexp.MustCompile(`^snap-[a-z0-9]{22}$`)
+
+// qualifySnapshots leaves the ID of one of the project's snapshots as it is, and takes anything else for a name of the project's.
+func (t *tenant) qualifySnapshots(ctx context.Context, refs ...*string) error {
+	for _, ref := range refs {
+		if snapshotID.MatchString(*ref) {
+			snap, err := t.all.GetSnapshot(ctx, *ref)
+			if isOfPlatform(err) {
+				return err
+			} else if err == nil && snap.ID == *ref && snap.Labels[api.ProjectLabel] == t.id {
+				continue
+			}
+		}
+		*ref = t.qualify(*ref)
 	}
-	if snap, err := t.all.GetSnapshot(ctx, ref); err == nil && snap.ID == ref && snap.Labels[api.ProjectLabel] == t.id {
-		return ref
-	}
-	return t.qualify(ref)
+	return nil
 }
 
 func (t *tenant) createRequest(ctx context.Context, req api.CreateRequest) (_ api.CreateRequest, err error) {
 	if slices.ContainsFunc(req.Volumes, isOfHost) {
 		return req, api.Errorf(api.CodeVolumeDenied, "a project's key cannot mount volumes of the host, whose files all projects share")
 	}
-	req.Job, req.Labels, req.Snapshot = t.qualify(req.Job), t.labelled(req.Labels), t.snapshotRef(ctx, req.Snapshot)
+	req.Job, req.Labels = t.qualify(req.Job), t.labelled(req.Labels)
+	if err := t.qualifySnapshots(ctx, &req.Snapshot); err != nil {
+		return req, err
+	}
 	if err := t.qualifyImages(ctx, partNames(&req)); err != nil {
 		return req, err
 	}

@@ -65,7 +65,10 @@ func (t *tenant) Findings(ctx context.Context, req api.FindingsRequest) (*api.Fi
 }
 
 func (t *tenant) GetSnapshot(ctx context.Context, ref string) (*api.Snapshot, error) {
-	return show[api.Snapshot](t)(t.all.GetSnapshot(ctx, t.snapshotRef(ctx, ref)))
+	if err := t.qualifySnapshots(ctx, &ref); err != nil {
+		return nil, err
+	}
+	return show[api.Snapshot](t)(t.all.GetSnapshot(ctx, ref))
 }
 
 func (t *tenant) ListSnapshots(ctx context.Context, req api.SnapshotListRequest) (*api.SnapshotList, error) {
@@ -75,26 +78,42 @@ func (t *tenant) ListSnapshots(ctx context.Context, req api.SnapshotListRequest)
 
 func (t *tenant) UpdateSnapshot(ctx context.Context, ref string, req api.SnapshotUpdate) (*api.Snapshot, error) {
 	req.Name = t.qualify(req.Name)
-	return show[api.Snapshot](t)(t.all.UpdateSnapshot(ctx, t.snapshotRef(ctx, ref), req))
+	if err := t.qualifySnapshots(ctx, &ref); err != nil {
+		return nil, err
+	}
+	return show[api.Snapshot](t)(t.all.UpdateSnapshot(ctx, ref, req))
 }
 
 func (t *tenant) DeleteSnapshot(ctx context.Context, ref string) error {
-	return t.all.DeleteSnapshot(ctx, t.snapshotRef(ctx, ref))
+	if err := t.qualifySnapshots(ctx, &ref); api.CodeOf(err) == api.CodeSnapshotNotFound {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return t.all.DeleteSnapshot(ctx, ref)
 }
 
 func (t *tenant) DiffSnapshot(ctx context.Context, ref string, req api.DiffRequest) (*api.Diff, error) {
-	req.From = t.snapshotRef(ctx, req.From)
-	return t.all.DiffSnapshot(ctx, t.snapshotRef(ctx, ref), req)
+	if err := t.qualifySnapshots(ctx, &ref, &req.From); err != nil {
+		return nil, err
+	}
+	return t.all.DiffSnapshot(ctx, ref, req)
 }
 
 func (t *tenant) TagSnapshot(ctx context.Context, ref string, req api.TagRequest) (*api.Image, error) {
 	req.Image = t.ownImage(req.Image)
-	return t.claim(t.all.TagSnapshot(ctx, t.snapshotRef(ctx, ref), req))
+	if err := t.qualifySnapshots(ctx, &ref); err != nil {
+		return nil, err
+	}
+	return t.claim(t.all.TagSnapshot(ctx, ref, req))
 }
 
 func (t *tenant) ForkSnapshot(ctx context.Context, ref string, req api.ForkRequest) (*api.Batch, error) {
 	req.Job, req.Labels = t.qualify(req.Job), t.labelled(req.Labels)
-	return show[api.Batch](t)(t.all.ForkSnapshot(ctx, t.snapshotRef(ctx, ref), req))
+	if err := t.qualifySnapshots(ctx, &ref); err != nil {
+		return nil, err
+	}
+	return show[api.Batch](t)(t.all.ForkSnapshot(ctx, ref, req))
 }
 
 func (t *tenant) OpenJob(ctx context.Context, req api.JobRequest) (*api.Job, error) {

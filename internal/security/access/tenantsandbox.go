@@ -56,7 +56,9 @@ func (t *tenant) Reset(ctx context.Context, id string, req api.ResetRequest) (*a
 	if err := t.owns(ctx, id); err != nil {
 		return nil, err
 	}
-	req.Snapshot = t.snapshotRef(ctx, req.Snapshot)
+	if err := t.qualifySnapshots(ctx, &req.Snapshot); err != nil {
+		return nil, err
+	}
 	return show[api.Sandbox](t)(t.all.Reset(ctx, id, req))
 }
 
@@ -80,7 +82,9 @@ func (t *tenant) Diff(ctx context.Context, id string, req api.DiffRequest) (*api
 	if err := t.owns(ctx, id); err != nil {
 		return nil, err
 	}
-	req.From = t.snapshotRef(ctx, req.From)
+	if err := t.qualifySnapshots(ctx, &req.From); err != nil {
+		return nil, err
+	}
 	return t.all.Diff(ctx, id, req)
 }
 
