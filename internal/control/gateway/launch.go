@@ -102,8 +102,11 @@ func (l *launching) place(ctx context.Context) error {
 		if !isFirst || ctx.Err() != nil {
 			return false, nil
 		}
-		if err := l.agreement.read(ctx); err != nil || l.agreement.plan.Content == "" {
+		if err := l.agreement.read(ctx); err != nil {
 			return false, err
+		}
+		if l.bury(ctx); l.agreement.plan.Content == "" {
+			return false, nil
 		}
 		return true, l.follow(ctx)
 	}
@@ -129,7 +132,15 @@ func (l *launching) place(ctx context.Context) error {
 }
 
 // propose has a plan agreed, or else follows the one that has been.
+// A plan with no parts gives up all that there were.
 func (l *launching) propose(ctx context.Context, next plan) (won bool, err error) {
+	dead := l.abandoned
+	if next.Parts == nil {
+		dead = slices.Concat(dead, l.parts)
+	}
+	for _, p := range dead {
+		next.Dead = append(next.Dead, p.part)
+	}
 	if l.agreement != nil {
 		if next.Parts != nil {
 			next.Content = l.agreement.content
@@ -140,10 +151,17 @@ func (l *launching) propose(ctx context.Context, next plan) (won bool, err error
 		} else if !won {
 			return false, l.follow(ctx)
 		}
+		l.agreement.plan.Dead = nil
 	}
-	l.undo(ctx, l.abandoned)
+	l.undo(ctx, next.Dead)
 	l.abandoned = nil
 	return true, nil
+}
+
+// bury undoes what another's plan has given up.
+func (l *launching) bury(ctx context.Context) {
+	l.undo(ctx, l.agreement.plan.Dead)
+	l.agreement.plan.Dead = nil
 }
 
 // unsettledError ends a call whose plan may stand, so that nothing of it may be undone.
@@ -156,7 +174,7 @@ func (l *launching) follow(ctx context.Context) error {
 		if l.own = false; l.defeats >= maxDefeats {
 			return &unsettledError{api.Errorf(api.CodeUnavailable, "too many calls at once have this idempotency key")}
 		}
-		if a.plan.Content == "" || a.plan.Shared && !a.plan.contested {
+		if l.bury(ctx); a.plan.Content == "" || a.plan.Shared && !a.plan.contested {
 			break
 		}
 		if won, err := a.propose(ctx, plan{Content: a.content, Parts: a.plan.Parts, Shared: true}); err != nil {
@@ -190,10 +208,7 @@ func (l *launching) giveUp(ctx context.Context, cause error) error {
 	}
 	detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoLimit)
 	defer cancel()
-	won, err := l.propose(detached, plan{})
-	if won {
-		l.undo(detached, l.parts)
-	} else if err == nil && ctx.Err() == nil {
+	if won, err := l.propose(detached, plan{}); !won && err == nil && ctx.Err() == nil {
 		return nil
 	}
 	return cause
@@ -250,7 +265,7 @@ func (l *launching) sendAll(ctx context.Context) error {
 	return l.giveUp(ctx, cmp.Or(fatal, pinned))
 }
 
-func (l *launching) keyOf(p *piece) string { return digest(l.salt, p.Name) }
+func (l *launching) keyOf(p part) string { return digest(l.salt, p.Name) }
 
 func (l *launching) sendPart(ctx context.Context, p *piece) {
 	m, req := l.g.member(p.Node), l.want.sandbox
@@ -272,7 +287,7 @@ func (l *launching) sendPart(ctx context.Context, p *piece) {
 	if grants := p.grants; l.want.runs { // its sandbox is soon in the node's status, and gone when the call returns
 		defer time.AfterFunc(l.g.cfg.PollInterval, func() { report(grants, (*placement.Grant).Created) }).Stop()
 	}
-	if p.result, p.err = l.send(api.WithIdempotencyKey(link.WithCaller(ctx, caller), l.keyOf(p)), m, req, p.Count); !notSent(p.err) {
+	if p.result, p.err = l.send(api.WithIdempotencyKey(link.WithCaller(ctx, caller), l.keyOf(p.part)), m, req, p.Count); !notSent(p.err) {
 		p.sends++
 	}
 	if p.done = p.err == nil; p.done && !l.want.runs {
@@ -298,7 +313,7 @@ func (l *launching) judge(ctx context.Context, p *piece) fate {
 	if !l.own || p.sends > 0 {
 		voided, err := &link.Voided{}, p.err
 		if m != nil {
-			voided, err = link.VoidRoute.Call(ctx, m.Peer, link.Void{Node: p.Node, Key: l.keyOf(p), Count: p.Count})
+			voided, err = link.VoidRoute.Call(ctx, m.Peer, link.Void{Node: p.Node, Key: l.keyOf(p.part), Count: p.Count})
 		}
 		switch heard = err == nil; {
 		case heard && voided.Begun && p.sends < maxSends && (code == api.CodeUnavailable || code == api.CodeNodeFull):
@@ -349,10 +364,11 @@ func (l *launching) mayAbandon(m *member, p *piece) bool {
 }
 
 // undo destroys what the parts have made, now or when their node is back.
-func (l *launching) undo(ctx context.Context, parts []*piece) {
+func (l *launching) undo(ctx context.Context, parts []part) {
 	var undoing sync.WaitGroup
 	for _, p := range parts {
-		void, silent := link.Void{Node: p.Node, Key: l.keyOf(p), Count: p.Count, Undo: true}, slices.Contains(l.abandoned, p)
+		void := link.Void{Node: p.Node, Key: l.keyOf(p), Count: p.Count, Undo: true}
+		silent := slices.ContainsFunc(l.abandoned, func(gone *piece) bool { return gone.part == p })
 		undoing.Go(func() {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoLimit)
 			defer cancel()

@@ -12,6 +12,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/control/gateway"
 	"github.com/sandlot-rl/sandlot/internal/control/gateway/gatewaytest"
+	"github.com/sandlot-rl/sandlot/internal/control/link"
 )
 
 func onNode(i int) api.CreateRequest {
@@ -77,6 +78,24 @@ func TestCreatesArePlaced(t *testing.T) {
 		batch, err := other.CreateBatch(r.keyed(""), req)
 		r.ok(err)
 		r.equal("sandboxes, once it fits", fmt.Sprint(len(batch.Sandboxes), r.counts()), "4 [2 2 0]")
+	})
+	// As when its replica dies, or is overtaken by the repeat, between giving the batch up and undoing it.
+	r.part("NoneAlsoIfTheUndoingIsLost", func(r launchRig) {
+		lose := func(fault gatewaytest.Fault) {
+			for i, n := range r.Nodes {
+				if n.Break(string(link.RelayVoidRoute), fault); i < 2 {
+					n.Break(string(link.VoidRoute), fault)
+				}
+			}
+		}
+		quick := r.gatewayWith(func(cfg *gateway.Config) { cfg.QueueWait = 100 * time.Millisecond })
+		req := api.BatchRequest{Count: 6, Sandbox: api.CreateRequest{Volumes: []api.Volume{{HostPath: r.dir, Path: "/mnt"}}}}
+		lose(gatewaytest.LoseRequest)
+		r.fails("a part with no node", failureOf(quick.CreateBatch(r.keyed(""), req)), api.CodeNodeFull)
+		lose(gatewaytest.NoFault)
+		r.equal("sandboxes of the first try", r.total(), 4)
+		r.ok(failureOf(other.CreateBatch(r.keyed(""), api.BatchRequest{Count: 2})))
+		r.equal("sandboxes after the next", r.total(), 2)
 	})
 	r.part("ByPriorityAndFairShare", func(r launchRig) {
 		var full []api.Sandbox

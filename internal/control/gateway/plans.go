@@ -26,6 +26,9 @@ type plan struct {
 	Parts   []part `json:"p,omitempty"`
 	// Shared says that a repeat follows it, and may have handed out what it has made. Until then it is its author's to undo.
 	Shared bool `json:"s,omitempty"`
+	// Dead has the parts of the plan before that may have been done, and are given up. Whoever meets the plan undoes them,
+	// as its author may die first, or be overtaken by a repeat and never learn that it had won.
+	Dead []part `json:"d,omitempty"`
 
 	claim link.Claim // as it is held
 	// contested says that some node holds another plan of the same version.
