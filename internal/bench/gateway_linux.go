@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -27,7 +28,7 @@ import (
 const (
 	gatewayName = "gateway"
 
-	standInNodes, gatewayCallers = 8, 128
+	standInNodes, gatewayCallers = 8, 512
 )
 
 func measureGateway(ctx context.Context, r *rig, result *Result) error {
@@ -95,10 +96,15 @@ func measureGatewayRate(ctx context.Context, r *rig, result *Result) error {
 		return err
 	}
 	create := func(ctx context.Context) error { return errorOf(c.Create(ctx, api.CreateRequest{})) }
-	const warmUp = 8 * gatewayCallers
-	if err := repeat(ctx, gatewayCallers, warmUp, create); err != nil {
+	if err := measureStandInDelay(ctx, r, nodes, create, result); err != nil {
 		return err
 	}
+	// The callers and the stand-ins are not what is measured, so they leave the gateway what CPU they can.
+	defer debug.SetGCPercent(debug.SetGCPercent(800))
+	if err := repeat(ctx, gatewayCallers, 8*gatewayCallers, create); err != nil {
+		return err
+	}
+	warmUp := nodes.Created()
 	before, errBefore := cpuSecondsOf(gateway.PID())
 	l, err := runLoad(ctx, gatewayCallers, create, lasting(r.Duration))
 	after, errAfter := cpuSecondsOf(gateway.PID())
@@ -117,6 +123,29 @@ func measureGatewayRate(ctx context.Context, r *rig, result *Result) error {
 		gatewayCallers, l.elapsed.Seconds(), standInNodes)
 	l.noteFailure(result, "of a create")
 	return r.stop()
+}
+
+// measureStandInDelay has no sandbox's start compete with the gateway for the CPUs.
+func measureStandInDelay(ctx context.Context, r *rig, nodes *standin.Nodes, through operation, result *Result) error {
+	node, err := nodes.First()
+	if err != nil {
+		return err
+	}
+	defer node.Cut()
+	direct := func(ctx context.Context) error { return errorOf(node.Create(ctx, api.CreateRequest{})) }
+	var took [2]latencies
+	for i := range 2 * r.Samples {
+		one, err := [...]operation{direct, through}[i%2].timed(ctx)
+		if err != nil {
+			return err
+		}
+		took[i%2] = append(took[i%2], one)
+	}
+	result.add(
+		figure("create at a stand-in node, p50", took[0].percentile(50), milliseconds),
+		figure("added by the gateway", took[1].percentile(50)-took[0].percentile(50), milliseconds).atMost(1),
+	)
+	return nil
 }
 
 func cpuSecondsOf(pid int) (float64, error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,6 +18,9 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/node"
 	"github.com/sandlot-rl/sandlot/internal/security/access"
 )
+
+// gatewayGCPercent is high because a gateway keeps little and allocates much.
+const gatewayGCPercent = 400
 
 // gatewayOptions are the flags of gateway.
 type gatewayOptions struct {
@@ -80,6 +84,9 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 		return err
 	}
 	defer listener.Close()
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gatewayGCPercent)
+	}
 	g := gateway.New(gateway.Config{
 		Identity: link.NewIdentity(key), Logger: log, OwnMetricsOnly: !o.nodeMetrics,
 		DownAfter: o.downAfter.duration(), LostAfter: o.lostAfter.duration(), QueueWait: o.queueWait.duration(), MoveAfter: o.moveAfter.duration(),

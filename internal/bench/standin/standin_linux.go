@@ -22,8 +22,9 @@ import (
 type Nodes struct {
 	Addresses []string
 
-	nodes   []*node
-	servers []*http.Server
+	identity *link.Identity
+	nodes    []*node
+	servers  []*http.Server
 }
 
 // node can create, and nothing else.
@@ -35,7 +36,8 @@ type node struct {
 
 // Start serves that many to the gateways that have the key.
 func Start(key string, count int) (*Nodes, error) {
-	all, identity := new(Nodes), link.NewIdentity(key)
+	identity := link.NewIdentity(key)
+	all := &Nodes{identity: identity}
 	for i := range count {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
@@ -52,6 +54,9 @@ func Start(key string, count int) (*Nodes, error) {
 	}
 	return all, nil
 }
+
+// First calls the first of them with no gateway between.
+func (all *Nodes) First() (*link.Peer, error) { return all.identity.NewPeer(all.Addresses[0], "") }
 
 // Created counts the creates that they have had.
 func (all *Nodes) Created() (count int) {

@@ -19,9 +19,9 @@ import (
 // keyedDoor is the API of a replica that has the cluster's keys.
 type keyedDoor struct {
 	*client.Client // with the admin key
-	s site
-	handler http.Handler
-	url     string
+	s              site
+	handler        http.Handler
+	url            string
 }
 
 func (s site) door(g *gatewaytest.Gateway) keyedDoor {

@@ -62,12 +62,18 @@ func (g *Gateway) readAllJobs(ctx context.Context, mostEnded int) (jobCopies, er
 	return g.readJobs(ctx, link.JobsRequest{Names: slices.Compact(names)})
 }
 
-// ahead returns the node whose copy of a job is furthest on. Among equals every replica picks the same, so changes queue there.
-func (c jobCopies) ahead(job int) (*member, *link.JobState) {
+// home returns the node that every replica picks for a job, so that changes queue there.
+func (c jobCopies) home(job int) (*member, *link.JobState) {
+	key := "job/" + c[0].value[job].Name
 	best := slices.MaxFunc(c, func(a, b answer[[]link.JobState]) int {
-		key := "job/" + a.value[job].Name
-		return cmp.Or(a.value[job].Compare(&b.value[job]), cmp.Compare(link.Rank(key, a.from.id), link.Rank(key, b.from.id)))
+		return cmp.Compare(link.Rank(key, a.from.id), link.Rank(key, b.from.id))
 	})
+	return best.from, &best.value[job]
+}
+
+// ahead returns a node whose copy of a job is furthest on.
+func (c jobCopies) ahead(job int) (*member, *link.JobState) {
+	best := slices.MaxFunc(c, func(a, b answer[[]link.JobState]) int { return a.value[job].Compare(&b.value[job]) })
 	return best.from, &best.value[job]
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/control/link"
 )
 
-// changeJob has the node that is ahead make a change, and copies the outcome to the rest.
+// changeJob has the job's home make a change, and copies the outcome to the rest.
 // It returns the copies from before the change, but for that node's, and how many sandboxes the rest have destroyed.
 func (g *Gateway) changeJob(ctx context.Context, req link.JobsRequest, change func(*member, *link.JobState) error) (_ jobCopies, destroyed int, _ error) {
 	for {
@@ -20,7 +20,15 @@ func (g *Gateway) changeJob(ctx context.Context, req link.JobsRequest, change fu
 		if err != nil {
 			return nil, 0, err
 		}
-		m, state := copies.ahead(0)
+		m, state := copies.home(0)
+		// A rival's change may show at another node first. Made there, this one would not meet it.
+		if _, latest := copies.ahead(0); latest.Compare(state) > 0 {
+			count, err := g.copyJobs(ctx, copies)
+			if err != nil {
+				return nil, 0, err
+			}
+			destroyed, *state = destroyed+count, *latest
+		}
 		if err = change(m, state); err != nil && g.wentDown(ctx, m, err) {
 			continue
 		} else if err != nil {
@@ -32,8 +40,8 @@ func (g *Gateway) changeJob(ctx context.Context, req link.JobsRequest, change fu
 			return nil, 0, err
 		}
 		*state = changed[0]
-		destroyed, err = g.copyJobs(ctx, copies)
-		return copies, destroyed, err
+		count, err := g.copyJobs(ctx, copies)
+		return copies, destroyed + count, err
 	}
 }
 

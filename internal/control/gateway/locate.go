@@ -161,7 +161,9 @@ func (g *Gateway) askAll(ctx context.Context, id string) (found sighting, _ erro
 		return found, nil
 	case m != nil:
 		// A node that was rebooted in the middle of an offer forwards to one that may never have had it.
-		if found.node = m; slices.ContainsFunc(answers, func(a answer[*link.Location]) bool { return a.value.Interrupted && a.value.Term == found.Term && a.from != m }) {
+		if found.node = m; slices.ContainsFunc(answers, func(a answer[*link.Location]) bool {
+			return a.value.Interrupted && a.value.Term == found.Term && a.from != m
+		}) {
 			return found, errInterrupted(id)
 		}
 		return found, nil

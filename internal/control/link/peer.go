@@ -47,6 +47,7 @@ type Peer struct {
 	nodeID    string
 	identity  *Identity
 	transport *http.Transport
+	inline    inlineTransport
 
 	mu   sync.Mutex
 	open context.Context // ends at Cut, and each connection with it
@@ -73,6 +74,7 @@ func (id *Identity) NewPeer(address, nodeID string) (_ *Peer, err error) {
 		return nil, err
 	}
 	p.open, p.cut = context.WithCancel(context.Background())
+	p.inline.dial = p.dial
 	p.transport = &http.Transport{DialContext: p.dial, MaxIdleConnsPerHost: maxIdleConnections, IdleConnTimeout: idleTimeout, DisableCompression: true}
 	p.Client, err = client.New("http://"+p.Address, bearer, client.WithRetryFor(0), client.WithHTTPClient(&http.Client{Transport: p}))
 	return p, err
@@ -148,7 +150,11 @@ func (p *Peer) RoundTrip(req *http.Request) (*http.Response, error) {
 	if caller, _ := json.Marshal(CallerOf(ctx)); len(caller) > len("{}") { // it has only plain fields
 		req.Header.Set(callerHeader, string(caller))
 	}
-	reply, err := p.transport.RoundTrip(req)
+	transport := http.RoundTripper(p.transport)
+	if suitsInline(req) {
+		transport = &p.inline
+	}
+	reply, err := transport.RoundTrip(req)
 	if err == nil {
 		return reply, nil
 	}
