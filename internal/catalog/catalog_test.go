@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 func check(t *testing.T, errs ...error) {
@@ -69,4 +72,15 @@ func TestARemovalOutlastsARestartAndAFastClock(t *testing.T) {
 		t.Errorf("it has %+v", got)
 	}
 	check(t, table.Close())
+}
+
+// A killed node's mapping of the file can outlive it, and a lock with that.
+func TestAnOpenTableHoldsNoLock(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "catalog.db")
+	table, err := Open(path, "a")
+	check(t, err)
+	merge(t, table, Entry{Key: Key{Image, "app"}, Stamp: 1})
+	next, err := os.Open(path)
+	check(t, err)
+	check(t, unix.Flock(int(next.Fd()), unix.LOCK_EX|unix.LOCK_NB), next.Close(), table.Close())
 }

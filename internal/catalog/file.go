@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"go.etcd.io/bbolt"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/durable"
@@ -55,10 +56,17 @@ func (f *file) open() (err error) {
 	} else if f.db != nil {
 		return nil
 	}
-	if f.db, err = bbolt.Open(f.path, 0o600, nil); err != nil {
+	var opened *os.File
+	options := *bbolt.DefaultOptions
+	options.OpenFile = func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
+		opened, err = os.OpenFile(name, flag, mode)
+		return opened, err
+	}
+	if f.db, err = bbolt.Open(f.path, 0o600, &options); err != nil {
 		return err
 	}
-	return durable.Sync(filepath.Dir(f.path))
+	// The data directory's lock is enough. This one would last while a half-made blank shares a killed node's memory.
+	return errors.Join(unix.Flock(int(opened.Fd()), unix.LOCK_UN), durable.Sync(filepath.Dir(f.path)))
 }
 
 func (f *file) load() (entries []Entry, _ error) {
