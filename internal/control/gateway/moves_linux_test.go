@@ -47,6 +47,10 @@ func TestAMovedSandboxKeepsItsHandle(t *testing.T) {
 		f.same(*after, *before)
 
 		f.ok(f.move(id, 2))
+		forks, err := f.b.Client.Fork(f.ctx, id, api.ForkRequest{Count: 1}) // which last saw it on the second node
+		f.ok(err)
+		f.same(f.sh(f.a, forks.Sandboxes[0].ID, "echo $(cat /upload) ${#TOKEN}"), "whole 13")
+		f.ok(f.a.Destroy(f.ctx, forks.Sandboxes[0].ID))
 		f.Nodes[0].Unplug()
 		f.same(f.sh(f.AddGateway(), id, boxState), "memory file")
 		f.Nodes[0].Plug()

@@ -26,6 +26,17 @@ type holding struct {
 
 func (h holding) isKept() bool { return h.Snapshot != nil && h.Keeper == h.holder.id }
 
+// compareHoldings puts first what is kept, then the newer, and then the copy in the clear, which can go to any node.
+func compareHoldings(a, b holding) int {
+	place := func(isLast bool) int {
+		if isLast {
+			return 1
+		}
+		return 0
+	}
+	return cmp.Or(place(!a.isKept())-place(!b.isKept()), b.Snapshot.CreatedAt.Compare(a.Snapshot.CreatedAt), place(a.Shape.Encrypted)-place(b.Shape.Encrypted))
+}
+
 func (g *Gateway) findSnapshot(ctx context.Context, ref string) (holding, error) {
 	v := g.view.Load()
 	hint, _ := g.moves.keepers.Get(ref)
@@ -83,15 +94,7 @@ func (g *Gateway) surveySnapshot(ctx context.Context, ref string) (found []holdi
 				found = append(found, holding{*a.value, a.from})
 			}
 		}
-		slices.SortStableFunc(found, func(a, b holding) int {
-			switch {
-			case a.isKept() && !b.isKept():
-				return -1
-			case b.isKept() && !a.isKept():
-				return 1
-			}
-			return b.Snapshot.CreatedAt.Compare(a.Snapshot.CreatedAt)
-		})
+		slices.SortStableFunc(found, compareHoldings)
 		if len(found) > 0 && found[0].isKept() {
 			return found, nil
 		}
