@@ -24,8 +24,8 @@ func (g *Gateway) Restore(ctx context.Context, id string, req api.RestoreRequest
 func (g *Gateway) restore(ctx context.Context, id string, req api.RestoreRequest) (*api.Sandbox, error) {
 	found, err := g.askAll(ctx, id)
 	switch {
-	case found.Here && !service.MayRestore(ctx, found.Shape.Sandbox.Labels):
-		return nil, link.ErrNoBackup(id)
+	case found.Here && !service.MayRestore(ctx, found.Shape.Sandbox.Labels): // in a node's own words
+		return nil, api.Errorf(api.CodeSandboxNotFound, "there is no sandbox %.64q: it was destroyed, has expired or never existed", id)
 	case found.Here && found.Node == found.node.id && len(found.Against) > 0: // an earlier call may have ended before this
 		err = g.raise(ctx, found.Whereabouts)
 	case err == nil && !found.Here && !found.stranger:

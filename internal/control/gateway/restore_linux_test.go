@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,6 +42,11 @@ func TestALostNodesSandboxesAreRestoredOnce(t *testing.T) {
 		untouched, err := f.a.Restore(f.ctx, id, api.RestoreRequest{})
 		f.ok(err)
 		f.same(untouched.Generation, 0)
+		toStranger := func(id string) string {
+			_, err := f.a.Restore(service.WithRestorer(f.ctx, "another"), id, api.RestoreRequest{})
+			return strings.ReplaceAll(fmt.Sprint(api.CodeOf(err), err), id, "ID")
+		}
+		f.same(toStranger(id), toStranger(f.Nodes[0].ID+"neverexisted2222"))
 
 		f.Nodes[0].Stop()
 		awaitLost(f, id)
