@@ -86,7 +86,7 @@ func (req *buildRequest) check() error {
 	switch {
 	case (req.FromImage == "") == (req.FromTemplate == ""):
 		return invalid("give exactly one of fromImage and fromTemplate")
-	case !imageForm.MatchString(req.FromImage + req.FromTemplate):
+	case !imageForm().MatchString(req.FromImage + req.FromTemplate):
 		return invalid("%.200q is no name for an image or a template", req.FromImage+req.FromTemplate)
 	case req.FromImageRegistry != nil:
 		return unsupported("registry credentials in a build: the node pulls with those of its operator")

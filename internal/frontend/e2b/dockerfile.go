@@ -105,10 +105,10 @@ func jsonList(words ...string) string {
 }
 
 var (
-	accountForm  = regexp.MustCompile(`^\w[\w.-]{0,63}(:\w[\w.-]{0,63})?$`)
+	accountForm  = lazyPattern(`^\w[\w.-]{0,63}(:\w[\w.-]{0,63})?$`)
 	variableForm = regexp.MustCompile(`^\w[\w.-]*$`)
 	modeForm     = regexp.MustCompile(`^[0-7]{1,4}$`)
-	imageForm    = regexp.MustCompile(`^\w[\w.:/@-]{0,511}$`)
+	imageForm    = lazyPattern(`^\w[\w.:/@-]{0,511}$`)
 )
 
 const maxSteps, maxLineBytes = 400, 65000
@@ -166,7 +166,7 @@ func (p *planner) expand(text string) string {
 func (p *planner) account(name string) (string, error) {
 	if name == "" {
 		return p.User, nil
-	} else if expanded := p.expand(name[:min(len(name), api.MaxNameBytes)]); accountForm.MatchString(expanded) {
+	} else if expanded := p.expand(name[:min(len(name), api.MaxNameBytes)]); accountForm().MatchString(expanded) {
 		return expanded, nil
 	}
 	return "", invalid("%.100q is no USER or USER:GROUP", name)

@@ -48,7 +48,7 @@ func recipeOf(snap *api.Snapshot) (r recipe) {
 		encoded = append(encoded, snap.Labels[labelRecipe+strconv.Itoa(i)]...)
 	}
 	// The REST API can write these labels too.
-	if text, err := base64.StdEncoding.AppendDecode(nil, encoded); err != nil || json.Unmarshal(text, &r) != nil || !accountForm.MatchString(r.User) {
+	if text, err := base64.StdEncoding.AppendDecode(nil, encoded); err != nil || json.Unmarshal(text, &r) != nil || !accountForm().MatchString(r.User) {
 		return recipe{}
 	}
 	return r

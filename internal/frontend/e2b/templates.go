@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -20,10 +19,10 @@ const defaultTag = "default"
 
 type templateName struct{ name, tag string }
 
-var templateNameForm = regexp.MustCompile(`^([a-z0-9_-]{1,128})(?::([a-z0-9_.-]{1,64}))?$`)
+var templateNameForm = lazyPattern(`^([a-z0-9_-]{1,128})(?::([a-z0-9_.-]{1,64}))?$`)
 
 func parseTemplateName(text string) (templateName, error) {
-	parts := templateNameForm.FindStringSubmatch(strings.ToLower(text))
+	parts := templateNameForm().FindStringSubmatch(strings.ToLower(text))
 	if parts == nil {
 		return templateName{}, invalid("the name %.100q must be up to 128 letters, digits, - and _, and may end in a :tag of up to 64, with dots too", text)
 	} else if parts[1] == baseName {

@@ -11,7 +11,6 @@ import (
 	"net/url"
 	"os"
 	"path"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -25,7 +24,7 @@ const (
 	maxUploads, maxUploadBytes = 2048, 4 << 30
 )
 
-var hashForm = regexp.MustCompile(`^[\w-]{1,128}$`)
+var hashForm = lazyPattern(`^[\w-]{1,128}$`)
 
 // upload is the archive of a COPY. It stays, in a file with no name, while a build of its template is under way.
 type upload struct {
@@ -39,7 +38,7 @@ func (c *call) uploadSubject() string { return c.r.PathValue("template") + ":" +
 
 func (c *call) uploadLink() error {
 	hash := c.r.PathValue("hash")
-	if !hashForm.MatchString(hash) {
+	if !hashForm().MatchString(hash) {
 		return invalid("the hash %.200q must be up to 128 letters, digits, - and _", hash)
 	}
 	u, err := c.builds.expectUpload(c.draftKey(), hash)
