@@ -9,6 +9,7 @@ import (
 	mathrand "math/rand/v2"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unsafe"
@@ -175,7 +176,7 @@ func (b *Box) spawnRunsc(runsc string, sandbox gvisor.Sandbox, log int) error {
 			s.WriteFile(dir+"/tasks", "0")
 		}
 	}
-	s.WriteFile("/proc/self/oom_score_adj", "500")
+	s.WriteFile(oomScoreFile, strconv.Itoa(sandboxOOMScore))
 	s.Call("leave the node's session", unix.SYS_SETSID)
 	s.Call("mount /proc", unix.SYS_MOUNT, s.String("proc"), s.String("/proc"), s.String("proc"), inert, 0)
 	s.Call("cover /proc/meminfo", unix.SYS_MOUNT, s.String(sandbox.Dir+"/meminfo"), s.String("/proc/meminfo"), 0, unix.MS_BIND, 0)

@@ -272,6 +272,20 @@ func TestRecoverAdoptsWhatIsRecordedAndReclaimsTheRest(t *testing.T) {
 	}
 }
 
+func TestANodeWithAPodsScoreOutlastsItsSandboxes(t *testing.T) {
+	cfg := testConfig(t)
+	if own := must(readSetting(oomScoreFile)); own != "0" {
+		t.Skipf("the test's own score is %s, which it might not get back", own)
+	}
+	if err := os.WriteFile(oomScoreFile, []byte("990"), 0); err != nil {
+		t.Fatal(err)
+	}
+	box := startBox(t, useRuntime(t, cfg), hostSpec(t))
+	if node, guest := must(readSetting(oomScoreFile)), must(readSetting(fmt.Sprintf("/proc/%d/oom_score_adj", box.guest.pid))); node != "0" || guest != "500" {
+		t.Errorf("the node has %s and the guest %s", node, guest)
+	}
+}
+
 func TestNodesOnOneHostShareNoIDs(t *testing.T) {
 	spec, cfg, other := hostSpec(t), testConfig(t), testConfig(t)
 	other.ClaimsDir = cfg.ClaimsDir

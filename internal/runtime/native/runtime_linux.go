@@ -149,6 +149,7 @@ func Open(cfg Config) (_ *Runtime, err error) {
 	if r.baseNS, err = makeBaseNamespace(r.stageDir()); err != nil {
 		return nil, api.Errorf(api.CodeHostUnsupported, "make the base mount namespace (see `sandlot doctor`): %w", err)
 	}
+	outlastSandboxes()
 	r.mounters = newMounters()
 	r.pool = newPool(r, cfg.PoolSize, cfg.Usual)
 	return r, nil

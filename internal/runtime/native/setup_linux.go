@@ -132,8 +132,7 @@ func (s *setup) makeDev() {
 }
 
 func (s *setup) enterNamespaces(cgroupNS, network int) {
-	// Should the host run out of memory, a sandbox goes before the node.
-	s.WriteFile("/proc/self/oom_score_adj", "500")
+	s.WriteFile(oomScoreFile, strconv.Itoa(sandboxOOMScore))
 	clone := &spawn.CloneArgs{
 		Flags: unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS |
 			unix.CLONE_VM | unix.CLONE_PARENT | unix.CLONE_PARENT_SETTID | unix.CLONE_CHILD_CLEARTID,
