@@ -70,6 +70,7 @@ sandboxes keep running, and the next start adopts them.`,
 	flags.StringVar(&cfg.DefaultRegistry, "default-registry", cfg.DefaultRegistry, "registry `HOST` for image names without one")
 	flags.BoolVar(&cfg.NoPull, "no-pull", cfg.NoPull, "never contact a registry")
 	flags.BoolVar(&cfg.NoLazy, "no-lazy", cfg.NoLazy, "pull every layer whole")
+	flags.BoolVar(&cfg.CopyUsr, "copy-usr", false, "build the image host on a copy of /usr, as a node in a container must")
 	flags.StringVar(&cfg.LazyRepository, "lazy-repository", cfg.LazyRepository, "`REPOSITORY` that has the seekable form of ordinary layers, which image convert writes")
 	flags.StringSliceVar(&cfg.Waivers, "waive", cfg.Waivers, "run without the protection `NAME` if the host lacks it (repeatable)")
 	flags.StringArrayVar(&cfg.VolumeRoots, "volume-root", cfg.VolumeRoots, "let sandboxes mount what is beneath `DIR[:ro]` (repeatable; replaces $SANDLOT_VOLUME_ROOTS)")

@@ -194,7 +194,7 @@ func (a *assembly) stack(ctx context.Context, name, source string, b *blueprint)
 		push(empty)
 	}
 	rec := &record{Name: name, ID: b.id, Source: source, Config: b.config, LayerCount: len(b.diffIDs)}
-	rec.setStack(stack)
+	a.store.setStack(rec, stack)
 	return rec, context.Cause(ctx)
 }
 

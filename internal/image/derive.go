@@ -50,7 +50,7 @@ func (s *Store) derive(ctx context.Context, name string, base *Lease, config Con
 		}
 		identity, err := json.Marshal([]any{base.StackID(), top.ID, config})
 		rec := &record{Name: ref.short, ID: digestOf(identity), Source: sourceImport, Config: config, OnHost: base.onHost()}
-		rec.setStack(append(slices.DeleteFunc(slices.Clone(base.pinned), func(l *storedLayer) bool { return l == top }), top))
+		s.setStack(rec, append(slices.DeleteFunc(slices.Clone(base.pinned), func(l *storedLayer) bool { return l == top }), top))
 		rec.LayerCount, rec.origins = len(rec.layers), origins
 		return rec, err
 	})

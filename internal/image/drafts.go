@@ -105,7 +105,7 @@ func (s *Store) draft(ctx context.Context, doing string, base *Lease, add func(c
 			stack = append(slices.DeleteFunc(slices.Clone(stack), func(l *storedLayer) bool { return l == top }), top)
 		}
 	}
-	if rec.setStack(stack); len(rec.layers) > maxLayers {
+	if s.setStack(rec, stack); len(rec.layers) > maxLayers {
 		return nil, api.Errorf(api.CodeTooLarge, "the image would have more than %d layers", maxLayers)
 	}
 	rec.ID = digestOf([]byte("draft " + strings.Join(rec.LayerIDs, " ")))

@@ -21,7 +21,10 @@ func (s *Store) makeHost(ctx context.Context) (*Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	id, usr := plan.Digest(), Layer{ID: usrLayer.ID, Dir: plan.Usr}
+	id, usr := plan.Digest(), s.usr
+	if usr == usrLayer {
+		usr.Dir = plan.Usr
+	}
 	s.mu.Lock()
 	if rec := s.images[hostName]; rec != nil && rec.ID == id {
 		defer s.mu.Unlock()
@@ -41,7 +44,7 @@ func (s *Store) makeHost(ctx context.Context) (*Lease, error) {
 			Name: hostName, ID: id, Source: sourceBuiltin, LayerCount: hostLayers,
 			Config: Config{Env: []string{"PATH=" + hostimage.Path}},
 		}
-		rec.setStack([]*storedLayer{top})
+		s.setStack(rec, []*storedLayer{top})
 		rec.layers = []Layer{usr, top.Layer}
 		return rec, nil
 	})

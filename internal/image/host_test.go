@@ -14,8 +14,10 @@ import (
 	"testing"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/image/hostimage"
 	it "github.com/sandlot-rl/sandlot/internal/image/imagetest"
 	"github.com/sandlot-rl/sandlot/internal/image/layer"
+	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
 
 func TestHostImageRunsTheHostsPrograms(t *testing.T) {
@@ -115,6 +117,36 @@ func TestHostImageIsRemadeOnlyWhenTheHostChanges(t *testing.T) {
 		t.Errorf("a changed host gave the old image")
 	}
 	f.wantLayers(2)
+}
+
+func TestHostImageOnACopyOutlivesItsUsr(t *testing.T) {
+	if !testenv.InOwnNamespaces(t) {
+		return
+	}
+	root, copies := fakeHost(t, it.File("usr/bin/tool", "old").WithMode(0o4755), it.Dir("usr/bin/mounted")), t.TempDir()
+	check(t, syscall.Mount("tmpfs", root+"/usr/bin/mounted", "tmpfs", 0, ""))
+	defer syscall.Unmount(root+"/usr/bin/mounted", 0) //nolint:errcheck // else the directory's removal fails
+	check(t, os.WriteFile(root+"/usr/bin/mounted/secret", nil, 0o644))
+	check(t, os.Mkdir(copies+"/of-another-boot", 0o755))
+	f := newFixture(t, Options{})
+	start := func() *Lease {
+		var err error
+		f.opts.UsrCopy, err = hostimage.CopyUsr(t.Context(), root+"/usr", copies)
+		check(t, err)
+		f.restart()
+		f.hostRoot = root
+		return f.mustAcquire("host")
+	}
+	first := start()
+	wantEqual(t, "the layers after a restart", start().Dirs(), first.Dirs())
+	check(t, os.WriteFile(root+"/usr/bin/tool", []byte("newer"), 0))
+	second := start()
+	wantEqual(t, "the first", it.Listing(t, mount(t, first)+"usr/bin"), []string{"mounted/", "tool=old 4755"})
+	wantEqual(t, "the second", it.Listing(t, mount(t, second)+"usr/bin"), []string{"mounted/", "tool=newer 4755"})
+	wantEqual(t, "what a restart holds", f.Hold(second.ID, []string{second.Layers[0].ID, second.Layers[1].ID}).Dirs(), second.Dirs())
+	if kept, err := os.ReadDir(copies); err != nil || len(kept) != 2 {
+		t.Errorf("the copies are %v, %v", kept, err)
+	}
 }
 
 func TestHostImageRefusesAStoreInsideUsr(t *testing.T) {

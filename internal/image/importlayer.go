@@ -67,7 +67,7 @@ func (s *Store) importLayer(ctx context.Context, name string, r io.Reader, opts 
 			return nil, err
 		}
 		rec := &record{Name: ref.short, ID: digestOf([]byte("layer " + l.ID)), Source: sourceImport, LayerCount: 1}
-		rec.setStack([]*storedLayer{l})
+		s.setStack(rec, []*storedLayer{l})
 		return rec, nil
 	})
 }

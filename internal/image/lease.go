@@ -172,7 +172,7 @@ func (s *Store) hold(imageID string, layerIDs []string) *Lease {
 			lease.pinned = append(lease.pinned, l)
 			lease.Layers = append(lease.Layers, l.Layer)
 		} else if id == usrLayer.ID {
-			lease.Layers = append(lease.Layers, usrLayer)
+			lease.Layers = append(lease.Layers, s.usr)
 		}
 	}
 	for _, rec := range s.images {

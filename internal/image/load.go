@@ -114,7 +114,7 @@ func (s *Store) loadImage(file string) error {
 		}
 		stack = append(stack, s.layers[id])
 	}
-	rec.setStack(stack)
+	s.setStack(rec, stack)
 	rec.lastUse, rec.savedUse = info.ModTime(), info.ModTime()
 	rec.unchecked = rec.Source == sourceBuiltin
 	s.install(rec)

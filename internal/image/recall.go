@@ -125,7 +125,7 @@ func (a *assembly) fromTier(ctx context.Context, away *awayImage) (*record, erro
 		return nil, err
 	}
 	rec.returns = away
-	rec.setStack(stack)
+	a.store.setStack(&rec, stack)
 	return &rec, nil
 }
 

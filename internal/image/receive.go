@@ -54,7 +54,7 @@ func (s *Store) receive(ctx context.Context, p *Parcel, from LayerSource, wanted
 		if err := a.fromParcel(ctx, p, from); err != nil {
 			return nil, err
 		}
-		if err := rec.stackFrom(a.pinned); err != nil {
+		if err := s.stackFrom(&rec, a.pinned); err != nil {
 			return nil, err
 		}
 		return &rec, s.adoptDossiers(p)
@@ -62,7 +62,7 @@ func (s *Store) receive(ctx context.Context, p *Parcel, from LayerSource, wanted
 }
 
 // stackFrom finds the layers of a record that has come from another store.
-func (r *record) stackFrom(pinned []*storedLayer) error {
+func (s *Store) stackFrom(r *record, pinned []*storedLayer) error {
 	var stack []*storedLayer
 	for _, id := range r.LayerIDs {
 		i := slices.IndexFunc(pinned, func(l *storedLayer) bool { return l.ID == id })
@@ -71,7 +71,7 @@ func (r *record) stackFrom(pinned []*storedLayer) error {
 		}
 		stack = append(stack, pinned[i])
 	}
-	r.setStack(stack)
+	s.setStack(r, stack)
 	return nil
 }
 

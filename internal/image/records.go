@@ -51,14 +51,14 @@ type record struct {
 	unchecked         bool // the host image of an earlier run, which may be out of date
 }
 
-func (r *record) setStack(stack []*storedLayer) {
+func (s *Store) setStack(r *record, stack []*storedLayer) {
 	r.stack = stack
 	r.LayerIDs, r.layers = make([]string, len(stack)), make([]Layer, len(stack))
 	for i, l := range stack {
 		r.LayerIDs[i], r.layers[i] = l.ID, l.Layer
 	}
 	if r.OnHost {
-		r.layers = slices.Clip(append([]Layer{usrLayer}, r.layers...))
+		r.layers = slices.Clip(append([]Layer{s.usr}, r.layers...))
 	}
 	// A caller's append must not write into what other leases see.
 	for _, list := range []*[]string{&r.Config.Env, &r.Config.Entrypoint, &r.Config.Cmd, &r.Config.Shell} {

@@ -97,7 +97,7 @@ func (s *Store) save(ctx context.Context, rec *record, files *Lease) error {
 	}
 	defer end()
 	rec.OnHost, rec.LayerCount = files.onHost(), len(files.Layers)
-	rec.setStack(files.pinned)
+	s.setStack(rec, files.pinned)
 	lease, err := s.assemble(&meter{}, func(*assembly) (*record, error) { return rec, nil })
 	if err == nil {
 		lease.Release()

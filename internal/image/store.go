@@ -48,6 +48,8 @@ type Options struct {
 	DefaultRegistry string
 	// NoPull keeps Acquire from pulling a missing image.
 	NoPull bool
+	// UsrCopy, unless empty, is beneath the host image in place of /usr.
+	UsrCopy string
 	// Tier says where imports go that would otherwise be evicted.
 	Tier tier.Options
 	// Policy says which images may arrive and be used. With nil all may.
@@ -80,6 +82,7 @@ type Store struct {
 	log      *slog.Logger
 	registry *registry.Client
 	hostRoot string
+	usr      Layer
 	tier     tiering
 	trust    *vetting
 	catalog  *catalog.Table
@@ -176,6 +179,7 @@ func open(opts Options) (*Store, error) {
 		log:       cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		registry:  registry.NewClient(),
 		hostRoot:  "/",
+		usr:       Layer{ID: usrLayer.ID, Dir: cmp.Or(opts.UsrCopy, usrLayer.Dir)},
 		trust:     newVetting(opts.Policy),
 		sweepSoon: make(chan struct{}, 1),
 		images:    map[string]*record{},

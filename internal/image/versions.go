@@ -198,7 +198,7 @@ func (s *Store) acquireFormer(ctx context.Context, ref reference, v Version) (*L
 		}
 		defer held.Release()
 		rec := *p.Image
-		if err := rec.stackFrom(held.pinned); err != nil {
+		if err := s.stackFrom(&rec, held.pinned); err != nil {
 			return nil, err
 		}
 		s.mu.Lock()

@@ -4,6 +4,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -64,6 +65,8 @@ type Config struct {
 	ImageBudgetBytes int64
 	DefaultRegistry  string
 	NoPull           bool
+	// CopyUsr builds the host image on a copy of /usr, for a node in a container.
+	CopyUsr bool
 	// NoLazy has every layer pulled whole. LazyRepository has the seekable form of ordinary layers.
 	NoLazy         bool
 	LazyRepository string
@@ -224,12 +227,18 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if err := n.openCatalog(); err != nil {
 		return nil, err
 	}
+	var usrCopy string
+	if cfg.CopyUsr {
+		if usrCopy, err = hostimage.CopyUsr(ctx, "/usr", filepath.Join(cfg.DataDir, "usr")); err != nil {
+			return nil, typeStoreError(fmt.Errorf("copy /usr for the host image: %w", err))
+		}
+	}
 	if n.images, err = image.Open(image.Options{
 		Dir: filepath.Join(cfg.DataDir, "images"), BudgetBytes: cfg.ImageBudgetBytes,
 		DefaultRegistry: cfg.DefaultRegistry, NoPull: cfg.NoPull, Logger: n.log,
 		NoLazy: cfg.NoLazy, LazyRepository: cfg.LazyRepository, Guest: cfg.GuestPath, Waiting: n.waitingForFile, Mounted: n.mayReadLazily,
 		Peers: cfg.Peers, NodeID: n.data.nodeID, Catalog: n.cluster.catalog, Cluster: otherStores{n},
-		Tier: n.tierOptions(), Policy: policy,
+		Tier: n.tierOptions(), Policy: policy, UsrCopy: usrCopy,
 	}); err != nil {
 		return nil, err
 	}

@@ -42,6 +42,7 @@ spec:
             - --listen=:7070
             - --advertise=$(POD_IP)
             - --data=/var/lib/sandlot
+            - --copy-usr
             - --cgroup={{ $node.cgroup }}
             - --node-pool={{ $name }}
             - --node-label=machine=$(MACHINE)

@@ -50,7 +50,10 @@ func (c *Cluster) install(ctx context.Context) error {
 		"gateway": object{"args": []string{"--down-after=30s", "--lost-after=1m"}},
 		"node": object{
 			"cgroup": "", // they keep to this process's
-			"args":   []string{fmt.Sprint("--pool=", PoolSize), "--runtimes=native", "--default-registry=" + RegistryHost, "--volume-root=" + c.VolumeRoot()},
+			"args": []string{
+				fmt.Sprint("--pool=", PoolSize), "--runtimes=native", "--default-registry=" + RegistryHost, "--volume-root=" + c.VolumeRoot(),
+				"--copy-usr=false", // it is a whole machine's
+			},
 		},
 	})
 	if err := errors.Join(err, os.WriteFile(c.cfg.path("values.json"), values, 0o600), os.CopyFS(c.cfg.Dir, deploy.Chart),
