@@ -24,6 +24,8 @@ type Subject struct {
 	Proc, Sys string
 	// InContainer says that the node was started in a mount namespace of its own, which then counts as the host's.
 	InContainer bool
+	// Kept adds to RecordDirs.
+	Kept []string
 }
 
 // Counts is everything that a sandbox could leave behind.
@@ -88,17 +90,24 @@ func (s Subject) Count() (c Counts, err error) {
 	c.Children, errs[3] = s.children()
 	cgroups, err := Cgroups(filepath.Join(s.Sys, "fs", "cgroup"), s.CgroupPrefix)
 	c.Cgroups, errs[4] = len(cgroups), err
-	errs[5] = filepath.WalkDir(s.DataDir, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && filepath.Dir(path) == filepath.Clean(s.DataDir) && slices.Contains(RecordDirs, entry.Name()) {
+	files, err := s.FileNames()
+	c.Files, errs[5] = len(files), err
+	return c, errors.Join(errs[:]...)
+}
+
+// FileNames returns the paths that Files counts.
+func (s Subject) FileNames() (paths []string, err error) {
+	kept := slices.Concat(RecordDirs, s.Kept)
+	err = filepath.WalkDir(s.DataDir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && filepath.Dir(path) == filepath.Clean(s.DataDir) && slices.Contains(kept, entry.Name()) {
 			return fs.SkipDir
 		}
-		c.Files++
-		if path == s.DataDir {
+		if paths = append(paths, path); path == s.DataDir {
 			return err
 		}
 		return ignoreGone(err)
 	})
-	return c, errors.Join(errs[:]...)
+	return paths, err
 }
 
 func (s Subject) nodePath(name string) string {

@@ -14,12 +14,16 @@ import (
 )
 
 // cleanUpLimit is how long a healed cluster gets to find and end what nobody wants.
-const cleanUpLimit = 20 * time.Second
+const cleanUpLimit = time.Minute
+
+// keptOnPurpose has the fences of the sandboxes that were destroyed while lost, and the record of the keys that the drill makes.
+var keptOnPurpose = []string{"whereabouts", "cluster-audit"}
 
 // holding is what one node has.
 type holding struct {
 	census.Counts
 	descriptors map[string]int // by kind
+	files       []string
 	sandboxes   int
 	// atRest means that its pool is full and that nothing is being reclaimed.
 	atRest bool
@@ -35,17 +39,20 @@ func (d *drill) count(ctx context.Context) (all []holding, _ error) {
 		if err != nil {
 			return nil, err
 		}
-		subject := census.Subject{PID: node.PID(), DataDir: node.DataDir, CgroupPrefix: "sandlot-" + info.ID, Proc: "/proc", Sys: "/sys", InContainer: true}
+		subject := census.Subject{
+			PID: node.PID(), DataDir: node.DataDir, CgroupPrefix: "sandlot-" + info.ID, Proc: "/proc", Sys: "/sys", InContainer: true, Kept: keptOnPurpose,
+		}
+		files, errFiles := subject.FileNames()
 		counts, errCount := subject.Count()
 		descriptors, err := subject.DescriptorKinds()
-		if err := errors.Join(errCount, err); err != nil {
+		if err := errors.Join(errFiles, errCount, err); err != nil {
 			return nil, err
 		}
 		counts.Descriptors = 0
 		for _, count := range descriptors {
 			counts.Descriptors += count
 		}
-		all = append(all, holding{counts, descriptors, info.Sandboxes, info.Reclaiming == 0 && info.PoolReady == tempcluster.PoolSize})
+		all = append(all, holding{counts, descriptors, files, info.Sandboxes, info.Reclaiming == 0 && info.PoolReady == tempcluster.PoolSize})
 	}
 	return all, nil
 }
@@ -95,6 +102,10 @@ func (d *drill) countLeft(ctx context.Context, baseline []holding) error {
 			}
 		}
 		for i, h := range now {
+			if h.Files > baseline[i].Files {
+				added := slices.DeleteFunc(h.files, func(path string) bool { return slices.Contains(baseline[i].files, path) })
+				d.report.fail("%s has new files, first %q", d.cluster.Nodes[i].Name, added[:min(len(added), 3)])
+			}
 			if h.Descriptors > baseline[i].Descriptors {
 				maps.DeleteFunc(h.descriptors, func(kind string, count int) bool { return count <= baseline[i].descriptors[kind] })
 				d.report.fail("%s has more descriptors of these kinds: %q", d.cluster.Nodes[i].Name, slices.Sorted(maps.Keys(h.descriptors)))

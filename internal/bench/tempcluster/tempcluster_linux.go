@@ -132,13 +132,23 @@ func (c *Cluster) AwaitNodes(ctx context.Context, want int) error {
 	return nil
 }
 
-// Connect returns a client that is sent to the gateways in turn, dead ones too, each time that it opens a connection.
+// Connect returns a client behind a load balancer, as it were. Each call goes to the next gateway, and fails if that is dead,
+// which is then passed over for a second.
 func (c *Cluster) Connect(key string, opts ...client.Option) (*client.Client, error) {
 	var turn atomic.Uint32
+	var refusedAt [gatewayCount]atomic.Pointer[time.Time]
 	transport := &http.Transport{
 		DisableKeepAlives: true, DisableCompression: true,
 		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, c.Gateways[turn.Add(1)%gatewayCount].address())
+			i := turn.Add(1) % gatewayCount
+			if at := refusedAt[i].Load(); at != nil && time.Since(*at) < time.Second {
+				i = (i + 1) % gatewayCount
+			}
+			conn, err := new(net.Dialer).DialContext(ctx, network, c.Gateways[i].address())
+			if err != nil {
+				refusedAt[i].Store(new(time.Now()))
+			}
+			return conn, err
 		},
 	}
 	return client.New(c.Gateways[0].URL(), key, append(opts, client.WithHTTPClient(&http.Client{Transport: transport}))...)

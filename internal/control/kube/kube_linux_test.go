@@ -49,19 +49,20 @@ func TestKubernetes(t *testing.T) {
 		name string
 		run  func(*trial)
 	}{
+		{"LeasesAreTheMembership", leasesAreTheMembership}, // before the nodes first renew theirs
 		{"AccountsMayDoNoMoreThanTheyNeed", accountsMayDoNoMoreThanTheyNeed},
+		{"TheServiceKeepsAClientToOneGateway", theServiceKeepsAClientToOneGateway},
 		{"AnUpgradeKeepsTheAdminKey", anUpgradeKeepsTheAdminKey},
-		{"LeasesAreTheMembership", leasesAreTheMembership},
 		{"ALeaderThatStopsHandsOn", aLeaderThatStopsHandsOn},
 		{"ProjectsAreResources", projectsAreResources},
 		{"KeysAreSecrets", keysAreSecrets},
 		{"ImageNamesAreClaimedOnEveryGateway", imageNamesAreClaimedOnEveryGateway},
 		{"APoolShowsItsDesiredNodes", aPoolShowsItsDesiredNodes},
 		{"APoolKeepsItsForecastAndNamesEmptyMachines", aPoolKeepsItsForecastAndNamesEmptyMachines},
+		{"Drill", theDrillPasses}, // before there are images, whose copies a lost node's peers would make up
 		{"Service", func(t *trial) {
 			servicetest.Run(t.T, func(*testing.T) service.Service { return t.Gateways[0].Client })
 		}},
-		{"Drill", theDrillPasses},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.run(&trial{t, cluster}) })
 	}
@@ -83,6 +84,11 @@ func theDrillPasses(t *trial) {
 	if len(report.Failures) > 0 || len(report.Faults) != 5 || report.Commands == 0 {
 		t.Errorf("%+v", report)
 	}
+	for _, gateway := range t.Gateways { // the drill has made them impatient
+		t.ok(gateway.Stop())
+		t.ok(gateway.Start(t.Context()))
+	}
+	t.ok(t.AwaitWhole(t.Context()))
 }
 
 // trial is one part under way.

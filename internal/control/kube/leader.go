@@ -58,9 +58,11 @@ func (me *candidate) serve(began time.Time, lead func(context.Context)) {
 	}
 	<-ended
 	if me.cluster.closing.Err() != nil {
-		handover, cancel := context.WithTimeout(context.Background(), campaignPause)
+		handover, cancel := context.WithTimeout(context.Background(), callLimit)
 		defer cancel()
-		me.claim(handover, "")
+		if !me.claim(handover, "") {
+			me.claim(handover, "") // a renewal that was cut short may have come between its read and its write
+		}
 	}
 }
 

@@ -115,7 +115,8 @@ var jobChecks = []check{
 		t.shell(id, `cat /note; printf '\377'`)
 		t.fails("a missing program", errorOf(t.svc.Exec(t.ctx, id, api.ExecRequest{Argv: []string{"/missing"}})), api.CodeCommandNotFound)
 		t.ok(t.svc.Destroy(t.ctx, id))
-		events := t.events(id)
+		// Only a node that monitors has activity.
+		events := slices.DeleteFunc(t.events(id), func(e api.Event) bool { return e.Activity != nil })
 		var types []api.EventType
 		for _, event := range events {
 			types = append(types, event.Type)
