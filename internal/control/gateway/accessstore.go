@@ -53,9 +53,10 @@ func (s *accessStore) standing() []catalog.Entry {
 func (s *accessStore) contents() access.Contents {
 	now := access.Contents{Projects: map[string]api.Project{}, Keys: map[string]access.StoredKey{}}
 	for _, e := range s.standing() {
-		if e.Kind == projectKind {
+		switch e.Kind {
+		case projectKind:
 			now.Projects[e.Name] = decoded[storedProject](e).Project
-		} else if e.Kind == keyKind {
+		case keyKind:
 			now.Keys[e.Name] = decoded[access.StoredKey](e)
 		}
 	}

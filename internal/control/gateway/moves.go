@@ -141,7 +141,8 @@ func (g *Gateway) exclusively(ctx context.Context, key string, work func() error
 			return err
 		} else if found.Value == mine.Value {
 			break
-		} else if !pause(ctx, followPause) {
+		}
+		if !pause(ctx, followPause) {
 			return ctx.Err()
 		}
 	}

@@ -2,6 +2,7 @@ package link_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -37,18 +38,18 @@ func TestConnectionsAreReusedOnlyWhenClean(t *testing.T) {
 			case "/last":
 				w.Header().Set("Connection", "close")
 			case "/stream":
-				io.WriteString(w, "begun")
+				fmt.Fprint(w, "begun")
 				http.NewResponseController(w).Flush()
 				<-r.Context().Done()
 				hungUp <- struct{}{}
 			default:
-				io.WriteString(w, r.URL.Path)
+				fmt.Fprint(w, r.URL.Path)
 			}
 		}),
 	}
 	p := peerOf(t, server)
 	open := func(ctx context.Context, path string) io.ReadCloser {
-		return must(p.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodPost, "http://"+p.Address+path, strings.NewReader("{}"))))).Body
+		return must(p.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodPost, "http://"+p.Address+path, strings.NewReader("{}"))))).Body //nolint:bodyclose // each is read to its end, or closed
 	}
 	expect := func(after string, connections int64) {
 		t.Helper()
@@ -86,7 +87,7 @@ func TestAConnectionThatItsNodeHasClosedIsPassedOver(t *testing.T) {
 				conns <- c
 			}
 		},
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, `"here"`) }),
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `"here"`) }),
 	}
 	p := peerOf(t, server)
 	for range 3 {

@@ -145,7 +145,7 @@ func TestNoKeyOpensTheLinkOnThePublicSide(t *testing.T) {
 	}
 	for _, key := range []string{secret, admin, "link"} {
 		req := must(http.NewRequest(http.MethodPost, url+"/link/status", strings.NewReader("{}")))
-		reply := must(withHeader{"Authorization", "Bearer " + key}.RoundTrip(req))
+		reply := must(withHeader{"Authorization", "Bearer " + key}.RoundTrip(req)) //nolint:bodyclose // it is, below
 		if text := must(io.ReadAll(reply.Body)); reply.StatusCode != http.StatusNotFound && reply.StatusCode != http.StatusUnauthorized {
 			t.Errorf("an internal route gave %s: %s", reply.Status, text)
 		}

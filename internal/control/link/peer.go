@@ -172,7 +172,7 @@ func (p *Peer) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // broken does not wrap, or a reader could take the cause for a clean end.
 func (p *Peer) broken(cause error) error {
-	return api.Errorf(api.CodeUnavailable, "node %s: %w: %v", p.name(), errCut, cause) //nolint:errorlint // as above
+	return api.Errorf(api.CodeUnavailable, "node %s: %w: %v", p.name(), errCut, cause)
 }
 
 func (p *Peer) name() string { return strings.TrimSpace(p.nodeID + " at " + p.Address) }

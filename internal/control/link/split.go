@@ -26,12 +26,12 @@ func (id *Identity) Split(l net.Listener) (public, linked net.Listener) {
 	others, links := &branch{l, open, stop, make(chan accepted)}, &branch{l, open, stop, make(chan accepted)}
 	go func() {
 		for open.Err() == nil {
-			raw, err := l.Accept()
-			if errors.Is(err, net.ErrClosed) {
+			switch raw, err := l.Accept(); {
+			case errors.Is(err, net.ErrClosed):
 				stop()
-			} else if err != nil {
+			case err != nil:
 				others.offer(accepted{err: err}) // its server knows when to try again
-			} else {
+			default:
 				go id.sort(raw, others, links)
 			}
 		}
