@@ -146,7 +146,9 @@ func TestCreatesArePlaced(t *testing.T) {
 	})
 	// Each replica takes all the room for free, so plans collide and nodes refuse.
 	r.part("OnceEachInAScramble", func(r launchRig) {
-		replicas := []*gatewaytest.Gateway{g, other, r.gatewayWith(nil)}
+		// One that waits for the room which its repeat then takes learns of that only at the end of its wait.
+		brief := func(cfg *gateway.Config) { cfg.QueueWait = 3 * time.Second }
+		replicas := []*gatewaytest.Gateway{r.gatewayWith(brief), r.gatewayWith(brief), r.gatewayWith(brief)}
 		var ids [5][3]string
 		var calls sync.WaitGroup
 		for key := range ids {
