@@ -43,9 +43,9 @@ const (
 
 func TestParseUser(t *testing.T) {
 	for spec, want := range map[string]string{
-		"": "{0 0 [0] /root}", "root": "{0 0 [0] /root}", "dev": "{1000 100 [100 27] /home/dev}", "1000": "{1000 100 [100 27] /home/dev}",
-		"dev:sudo": "{1000 27 [27] /home/dev}", "dev:": "{1000 100 [100 27] /home/dev}", "7": "{7 0 [0] /}", "7:8": "{7 8 [8] /}",
-		":users": "{0 100 [100] /root}", "short": "{5 6 [6] /}",
+		"": "{0 0 [0] root /root}", "root": "{0 0 [0] root /root}", "dev": "{1000 100 [100 27] dev /home/dev}", "1000": "{1000 100 [100 27] dev /home/dev}",
+		"dev:sudo": "{1000 27 [27] dev /home/dev}", "dev:": "{1000 100 [100 27] dev /home/dev}", "7": "{7 0 [0]  /}", "7:8": "{7 8 [8]  /}",
+		":users": "{0 100 [100] root /root}", "short": "{5 6 [6] short /}",
 		"nobody": "", "dev:none": "", "-1": "", "+0": "", "262144": "", "4294967296": "", "huge": "", "0:4294967296": "", "dev:bad": "",
 	} {
 		u, err := parseUser(spec, testPasswd, testGroup)
