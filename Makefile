@@ -16,6 +16,7 @@ RUNSC := .cache/gvisor/runsc
 TRUST_TOOLS := .cache/trust/bin
 E2B_SDKS := .cache/e2b
 KUBE_TOOLS := .cache/kube/bin
+PROMTOOL := .cache/promtool/promtool
 
 VM_PACKAGES := ./internal/runtime/native/... ./internal/runtime/gvisor ./internal/spawn/... ./internal/node ./internal/node/admission
 # Emulation is slow, so the VM leaves the API's own suite to `make test`, unless PKG asks for it.
@@ -39,6 +40,7 @@ export SANDLOT_TEST_BIN := $(CURDIR)/bin
 export SANDLOT_TEST_IMAGE ?= $(if $(wildcard $(IMAGE)),$(CURDIR)/$(IMAGE))
 export SANDLOT_TEST_CRIU ?= $(if $(wildcard $(CRIU)),$(CURDIR)/$(CRIU))
 export SANDLOT_TEST_RUNSC ?= $(if $(wildcard $(RUNSC)),$(CURDIR)/$(RUNSC))
+export SANDLOT_TEST_PROMTOOL ?= $(if $(wildcard $(PROMTOOL)),$(CURDIR)/$(PROMTOOL))
 export SANDLOT_TEST_TRUST_TOOLS ?= $(if $(wildcard $(TRUST_TOOLS)),$(CURDIR)/$(TRUST_TOOLS))
 export SANDLOT_TEST_E2B ?= $(if $(wildcard $(E2B_SDKS)/installed),$(CURDIR)/$(E2B_SDKS))
 export SANDLOT_TEST_KUBE_TOOLS ?= $(if $(wildcard $(KUBE_TOOLS)),$(CURDIR)/$(KUBE_TOOLS))
@@ -124,6 +126,14 @@ e2b-sdks: $(E2B_SDKS)/installed
 $(E2B_SDKS)/installed: scripts/e2b-sdks internal/frontend/e2b/testdata/sdk/package-lock.json
 	scripts/e2b-sdks '$(CURDIR)/$(@D)'
 	touch $@
+
+.PHONY: promtool
+promtool: $(PROMTOOL)
+
+# Installing Debian 12's package would start a server.
+$(PROMTOOL):
+	mkdir -p $(@D)
+	cd $(@D) && apt-get -qq download prometheus && dpkg-deb -x prometheus_*.deb root && mv root/usr/bin/promtool . && rm -r root prometheus_*.deb
 
 runsc: $(RUNSC)
 

@@ -37,6 +37,7 @@ var mayImport = map[string][]string{
 	"internal/control":    {"api", "internal/fair"},
 	"internal/jsonl":      {"api"},
 	"internal/narrate":    {"api"},
+	"internal/observe":    {"api"},
 	"internal/pyjson":     {"internal/suggest"},
 	"internal/suggest":    {},
 	"deploy":              {},
@@ -63,6 +64,9 @@ var mayImport = map[string][]string{
 
 // lean trees may import no other module but x/sys: they are in every sandbox, or in users' programs.
 var lean = []string{"api", "client", "internal/duration", "internal/guest", "internal/image/lazy/relay", "internal/spawn", "cmd/sandlot-guest"}
+
+// observed trees may also import internal/observe.
+var observed = []string{"internal/cli", "internal/control/gateway", "internal/control/link", "internal/frontend", "internal/node"}
 
 func within(path string, trees ...string) bool {
 	return slices.ContainsFunc(trees, func(tree string) bool { return path == tree || strings.HasPrefix(path, tree+"/") })
@@ -95,7 +99,7 @@ func TestImportBoundaries(t *testing.T) {
 			imported, _ := strconv.Unquote(spec.Path.Value)
 			own, inModule := strings.CutPrefix(imported, module)
 			outside := !inModule && strings.Contains(strings.Split(imported, "/")[0], ".") && !within(imported, "golang.org/x/sys")
-			if inModule && !within(own, tree, "internal/duration") && !within(own, mayImport[tree]...) || outside && within(pkg, lean...) {
+			if inModule && !within(own, tree, "internal/duration") && (!within(own, "internal/observe") || !within(pkg, observed...)) && !within(own, mayImport[tree]...) || outside && within(pkg, lean...) {
 				t.Errorf("%s may not import %s", path, imported)
 			}
 		}

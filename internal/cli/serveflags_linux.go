@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -14,11 +15,14 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/node"
 )
 
+const defaultHealthInterval = 5 * time.Minute
+
 // serveOptions are the flags of serve that a node's Config holds in another form.
 type serveOptions struct {
 	imageBudgetMB, memoryMB, trajectoryBudgetMB    uint32
 	snapshotBudgetMB                               uint32
 	queueWait, createDeadline, trajectoryRetention seconds
+	healthInterval                                 seconds
 	peers                                          []string
 	labels                                         []string
 	zone, rack, pool                               string
@@ -39,6 +43,8 @@ func (o *serveOptions) addFlags(flags *pflag.FlagSet, cfg *node.Config) {
 	o.queueWait, o.createDeadline = seconds(node.DefaultQueueWait.Seconds()), seconds(node.DefaultCreateDeadline.Seconds())
 	flags.Var(&o.queueWait, "queue-wait", "refuse a call that has queued this long")
 	flags.Var(&o.createDeadline, "create-deadline", "fail a create that takes longer, unless it sets its own deadline")
+	o.healthInterval = seconds(defaultHealthInterval.Seconds())
+	flags.Var(&o.healthInterval, "health-interval", "run a test sandbox this often, for the alert on health; 0 is never")
 	flags.Var(&o.trajectoryRetention, "trajectory-retention", "keep a trajectory this long after its sandbox (default 24h)")
 	flags.Uint32Var(&o.trajectoryBudgetMB, "trajectory-budget-mb", 0, "drop the oldest trajectories above this many `MiB` (default 8192)")
 	flags.StringSliceVar(&o.labels, "node-label", nil, "a `KEY=VALUE` that creates in a cluster may ask for (repeatable)")
@@ -65,6 +71,7 @@ func (o *serveOptions) apply(cmd *cobra.Command, cfg *node.Config, jsonByDefault
 	cfg.TrajectoryBudgetBytes = int64(o.trajectoryBudgetMB) << 20
 	cfg.QueueWait, cfg.CreateDeadline = o.queueWait.duration(), o.createDeadline.duration()
 	cfg.TrajectoryRetention = o.trajectoryRetention.duration()
+	cfg.HealthInterval = o.healthInterval.duration()
 	if cfg.Logger, err = o.logs.logger(cmd, jsonByDefault); err != nil {
 		return err
 	}

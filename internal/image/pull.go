@@ -111,7 +111,12 @@ func (s *Store) pull(ctx context.Context, ref reference, anonymous bool, progres
 	return s.pullResolved(ctx, ref, b, from, progress, wanted)
 }
 
-func (s *Store) pullResolved(ctx context.Context, ref reference, b *blueprint, from remote, progress *meter, wanted func(*record) error) (*Lease, error) {
+func (s *Store) pullResolved(ctx context.Context, ref reference, b *blueprint, from remote, progress *meter, wanted func(*record) error) (_ *Lease, err error) {
+	defer func() {
+		if err == nil && s.pulled != nil {
+			s.pulled()
+		}
+	}()
 	origin, err := s.vouch(ctx, from.repo, ref, b)
 	if err != nil {
 		return nil, err

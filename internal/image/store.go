@@ -55,6 +55,8 @@ type Options struct {
 	// Policy says which images may arrive and be used. With nil all may.
 	Policy *trust.Policy
 	Logger *slog.Logger
+	// Pulled, unless nil, is told of each pull that succeeds.
+	Pulled func()
 
 	// NoLazy has every layer pulled whole. So does the lack of Guest, the program that runs the relay.
 	NoLazy bool
@@ -80,6 +82,7 @@ type Store struct {
 	noPull   bool
 	names    naming
 	log      *slog.Logger
+	pulled   func()
 	registry *registry.Client
 	hostRoot string
 	usr      Layer
@@ -177,6 +180,7 @@ func open(opts Options) (*Store, error) {
 		noPull:    opts.NoPull,
 		names:     names,
 		log:       cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		pulled:    opts.Pulled,
 		registry:  registry.NewClient(),
 		hostRoot:  "/",
 		usr:       Layer{ID: usrLayer.ID, Dir: cmp.Or(opts.UsrCopy, usrLayer.Dir)},

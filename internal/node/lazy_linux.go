@@ -94,6 +94,7 @@ func (n *Node) waitingForFile(pid int) (ended func(error)) {
 			s.loading.end()
 		}
 		if err == nil {
+			n.metrics.Pulled()
 			return
 		}
 		n.metrics.PullFailed()

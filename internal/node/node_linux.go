@@ -92,6 +92,8 @@ type Config struct {
 	// MaxSandboxes is by default what the host's limits allow. MaxCommands bounds those running at once, if not zero.
 	MaxSandboxes, MaxCommands int
 	QueueWait, CreateDeadline time.Duration
+	// HealthInterval is the time between the health checks that the node starts itself. Zero is none.
+	HealthInterval time.Duration
 
 	TrajectoryRetention   time.Duration
 	TrajectoryBudgetBytes int64
@@ -142,6 +144,8 @@ type Node struct {
 
 	log        *slog.Logger
 	metrics    *metrics.Metrics
+	alarms     alarms
+	unhealthy  atomic.Bool // by the last health check
 	trajectory *trajectory.Log
 	monitor    *admission.Monitor
 
@@ -238,7 +242,7 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 		DefaultRegistry: cfg.DefaultRegistry, NoPull: cfg.NoPull, Logger: n.log,
 		NoLazy: cfg.NoLazy, LazyRepository: cfg.LazyRepository, Guest: cfg.GuestPath, Waiting: n.waitingForFile, Mounted: n.mayReadLazily,
 		Peers: cfg.Peers, NodeID: n.data.nodeID, Catalog: n.cluster.catalog, Cluster: otherStores{n},
-		Tier: n.tierOptions(), Policy: policy, UsrCopy: usrCopy,
+		Tier: n.tierOptions(), Policy: policy, UsrCopy: usrCopy, Pulled: n.metrics.Pulled,
 	}); err != nil {
 		return nil, err
 	}
@@ -262,6 +266,7 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 	close(n.recovered)
 	n.busy.Go(n.sweepPeriodically)
 	n.busy.Go(n.tendBackups)
+	n.startAlerts()
 	return n, nil
 }
 

@@ -58,11 +58,12 @@ const healthLimit = 10
 func (n *Node) Health(ctx context.Context) (*api.Health, error) {
 	select {
 	case outcome := <-n.healthChecks.DoChan("", n.checkHealth):
-		if outcome.Err != nil {
+		if n.unhealthy.Store(outcome.Err != nil); outcome.Err != nil {
 			return nil, api.Errorf(api.CodeUnhealthy, "a test sandbox failed: %v", outcome.Err)
 		}
 		return &api.Health{Status: "ok", DurationMS: milliseconds(outcome.Val.(time.Duration))}, nil
 	case <-time.After(3 * healthLimit * time.Second):
+		n.unhealthy.Store(true)
 		return nil, api.Errorf(api.CodeUnhealthy, "a test sandbox is stuck")
 	case <-ctx.Done():
 		return nil, ctx.Err()
@@ -147,11 +148,15 @@ func (n *Node) Metrics(context.Context) (io.ReadCloser, error) {
 	return io.NopCloser(&text), nil
 }
 
+func (n *Node) vitals() metrics.Vitals {
+	return metrics.Vitals{MemoryCapacityBytes: n.capacity.admitted, MemoryUsedBytes: n.memoryUsed(), Unhealthy: n.unhealthy.Load(), DataDir: n.cfg.DataDir}
+}
+
 func (n *Node) scrape() metrics.Snapshot {
 	snap := metrics.Snapshot{
 		Jobs: len(n.jobViews()), Queued: n.creates.Len(), QueuedCommands: n.commands.Len(),
-		MemoryCapacityBytes: n.capacity.admitted, MemoryUsedBytes: n.memoryUsed(),
-		TrajectoryBytes: n.trajectory.Bytes(), TrajectoryDropped: n.trajectory.Dropped(), DataDir: n.cfg.DataDir,
+		Vitals:          n.vitals(),
+		TrajectoryBytes: n.trajectory.Bytes(), TrajectoryDropped: n.trajectory.Dropped(),
 		Snapshots: len(n.snapshots.Records()),
 	}
 	snap.PoolSize, snap.PoolReady = n.pool()

@@ -35,6 +35,7 @@ type Service interface {
 	Builds
 	Tasks
 	Moves
+	Observation
 
 	Info(ctx context.Context) (*api.NodeInfo, error)
 	ListNodes(ctx context.Context) (*api.NodeList, error)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from ._ports import AsyncConnection
     from ._records import (
+        Alert,
         Artifact,
         AuditEntry,
         BuildEvent,
@@ -88,6 +89,7 @@ else:
 
 
 __all__ = [
+    "Alert",
     "Artifact",
     "AsyncClient",
     "AsyncConnection",

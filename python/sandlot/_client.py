@@ -18,6 +18,7 @@ from ._layers import Layers, counting, follow_pull
 from ._lazy import LazyLoading
 from ._lease import renewal
 from ._local import signs_by_default
+from ._observe import Observation
 from ._options import Action, Command, CreateOptions, Run, RunOptions, create_body, run_body
 from ._records import (
     Drain,
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class AsyncClient(Administration, Builds, Layers, LazyLoading, Tasks):
+class AsyncClient(Administration, Builds, Layers, LazyLoading, Observation, Tasks):
     """Calls one node. With no URL, that is the one at SANDLOT_URL, or else a private one.
 
     A call that fails in a retryable way is repeated for `retry_for` seconds after its first failure.

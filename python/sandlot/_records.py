@@ -520,6 +520,20 @@ class Node:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Alert:
+    """One rule as it stands on one node. Its `value` has been over its `threshold` from `since` on."""
+
+    name: str
+    state: str
+    severity: str
+    summary: str
+    node: str
+    value: float
+    threshold: float
+    since: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Health:
     status: str
     duration_ms: float

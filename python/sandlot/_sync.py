@@ -242,6 +242,7 @@ class Client(Mirror[AsyncClient]):
     ping = blocking(AsyncClient.ping)
     info = blocking(AsyncClient.info)
     nodes = blocking(AsyncClient.nodes)
+    alerts = blocking(AsyncClient.alerts)
     drain_node = blocking(AsyncClient.drain_node)
     restore = blocking(AsyncClient.restore)
     health = blocking(AsyncClient.health)

@@ -23,6 +23,7 @@ func (g *Gateway) startMetrics() {
 	g.meters.operations = g.counter("operations_total", "Operations by result.", "operation", "code", "blame")
 	g.meters.durations = g.histogram("operation_duration_seconds", "Time that operations took, failed ones included.", "operation")
 	g.measureNodes()
+	g.measureOutages()
 	prometheus.WrapRegistererWithPrefix(metricPrefix, g.meters.registry).MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 }

@@ -78,6 +78,9 @@ func TestAClusterIsWatchedAsOne(t *testing.T) {
 		}
 	})
 
+	s.step("Alerts", site.checkAlerts)
+	s.step("Queries", site.checkQueries)
+
 	s.step("NodesThatAreDown", func(s site) {
 		s.Nodes[0].Unplug()
 		s.ok(s.first.Health(ctx))
@@ -91,5 +94,6 @@ func TestAClusterIsWatchedAsOne(t *testing.T) {
 			states[n.Labels["rack"]] = fmt.Sprint(n.State, " ", strings.Contains(n.Detail, "refused"))
 		}
 		s.same("the nodes", states, "map[0:down true 1:up false]")
+		s.same("the alerts of the one that is down", s.alertsOf(s.Nodes[0].ID), "map[SandlotNodeDown:1]")
 	})
 }

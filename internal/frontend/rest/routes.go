@@ -55,7 +55,7 @@ var (
 )
 
 func routes() []route {
-	return slices.Concat(sandboxRoutes(), directoryRoutes(), buildRoutes(), snapshotRoutes(), layerRoutes(), securityRoutes(), adminRoutes(), scanRoutes(), taskRoutes())
+	return slices.Concat(sandboxRoutes(), directoryRoutes(), buildRoutes(), snapshotRoutes(), layerRoutes(), securityRoutes(), adminRoutes(), scanRoutes(), taskRoutes(), observationRoutes())
 }
 
 func sandboxRoutes() []route {

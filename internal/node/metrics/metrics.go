@@ -34,6 +34,7 @@ type Metrics struct {
 	durations, stages                *prometheus.HistogramVec
 	tails                            *prometheus.SummaryVec
 	leftovers, replays, pullFailures prometheus.Counter
+	pulls                            prometheus.Counter
 	// registry is built by the first scrape, which most short-lived nodes never see.
 	registry func() *prometheus.Registry
 }
@@ -59,11 +60,12 @@ func New(nodeID string, snapshot func() Snapshot) *Metrics {
 		leftovers:    prometheus.NewCounter(counter("leftovers_total", "Resources that a sweep found with no sandbox.")),
 		replays:      prometheus.NewCounter(counter("idempotent_replays_total", "Repeated requests that got the first result.")),
 		pullFailures: prometheus.NewCounter(counter("pull_failures_total", "Image pulls that failed.")),
+		pulls:        prometheus.NewCounter(counter("pulls_total", "Image pulls that succeeded.")),
 	}
 	m.registry = sync.OnceValue(func() *prometheus.Registry {
 		m.startAtZero()
 		registry := prometheus.NewRegistry()
-		registry.MustRegister(m.operations, m.outcomes, m.grades, m.durations, m.stages, m.tails, m.leftovers, m.replays, m.pullFailures,
+		registry.MustRegister(m.operations, m.outcomes, m.grades, m.durations, m.stages, m.tails, m.leftovers, m.replays, m.pullFailures, m.pulls,
 			scraper{nodeID, snapshot})
 		prometheus.WrapRegistererWithPrefix(prefix, registry).MustRegister(
 			collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -133,6 +135,9 @@ func (m *Metrics) Leftovers(n int) { m.leftovers.Add(float64(max(n, 0))) }
 
 // Replayed counts a repeated request that got the first result.
 func (m *Metrics) Replayed() { m.replays.Inc() }
+
+// Pulled counts an image pull that has succeeded.
+func (m *Metrics) Pulled() { m.pulls.Inc() }
 
 // PullFailed counts a failed image pull.
 func (m *Metrics) PullFailed() { m.pullFailures.Inc() }

@@ -109,7 +109,9 @@ func TestTheManualListsEverySeries(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	m := New("n1", func() Snapshot { return Snapshot{DataDir: t.TempDir(), Usage: []SandboxUsage{{ID: "a"}}} })
+	m := New("n1", func() Snapshot {
+		return Snapshot{Vitals: Vitals{DataDir: t.TempDir()}, Usage: []SandboxUsage{{ID: "a"}}}
+	})
 	m.Stage("create", "queue", 0)
 	_, served := scrape(t, m)
 	ofNodes, _, _ := strings.Cut(string(manual), "## A gateway")

@@ -11,11 +11,10 @@ import (
 // Snapshot is a node's state at a scrape.
 type Snapshot struct {
 	Sandboxes, Lost, Reclaiming, Jobs, Queued, QueuedCommands, PoolSize, PoolReady int
-	MemoryCapacityBytes, MemoryUsedBytes, TrajectoryBytes, TrajectoryDropped       int64
+	TrajectoryBytes, TrajectoryDropped                                             int64
 	Paused, Hibernated, Snapshots                                                  int
-	// DataDir is on the filesystem whose size and free space are reported.
-	DataDir string
-	Usage   []SandboxUsage
+	Vitals
+	Usage []SandboxUsage
 }
 
 // SandboxUsage is what one sandbox has used.
@@ -48,12 +47,10 @@ func (c scraper) Collect(ch chan<- prometheus.Metric) {
 	queued(float64(s.QueuedCommands), "commands")
 	out.family("pool_size", "Blanks that the node keeps ready.")(float64(s.PoolSize))
 	out.family("pool_ready", "Blanks ready now.")(float64(s.PoolReady))
-	out.family("admission_memory_capacity_bytes", "Memory that admission may fill.")(float64(s.MemoryCapacityBytes))
-	out.family("admission_memory_used_bytes", "Measured use that counts against that capacity.")(float64(s.MemoryUsedBytes))
 	out.family("trajectory_bytes", "Size of all trajectories on disk.")(float64(s.TrajectoryBytes))
 	out.family("trajectory_dropped_events_total", "Events that could not be written.")(float64(s.TrajectoryDropped))
 	out.sandboxes(s.Usage)
-	out.host(s.DataDir)
+	out.vitals(s.Vitals)
 }
 
 type sink chan<- prometheus.Metric

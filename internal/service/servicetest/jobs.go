@@ -144,6 +144,16 @@ var jobChecks = []check{
 			t.Errorf("the node of %s is not in %+v", id, list.Nodes)
 		}
 	}},
+	{"EachNodeHasAlerts", func(t *trial) {
+		id := t.sandbox()
+		list, err := t.svc.Alerts(t.ctx)
+		t.ok(err)
+		if !slices.ContainsFunc(list.Alerts, func(a api.Alert) bool {
+			return strings.HasPrefix(id, a.Node) && a.Name == "SandlotSlowCreates" && a.Value > 0
+		}) {
+			t.Errorf("no alert has measured the create of %s: %+v", id, list.Alerts)
+		}
+	}},
 	{"HealthUsageAndMetrics", func(t *trial) {
 		health, err := t.svc.Health(t.ctx)
 		t.ok(err)
