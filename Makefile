@@ -51,7 +51,8 @@ endif
 # Tests that call go as root then need not download the modules again.
 export GOMODCACHE := $(shell go env GOMODCACHE)
 
-GO_TEST = go test -count=1 -timeout=15m -exec "'$(CURDIR)/scripts/as-root'"
+# The linter vets already.
+GO_TEST = go test -vet=off -count=1 -timeout=15m -exec "'$(CURDIR)/scripts/as-root'"
 # Read by the shell, so that a pattern's $ and | arrive as typed.
 override export RUN := $(value RUN)
 override export SKIP := $(value SKIP)
@@ -152,7 +153,7 @@ fuzz: root
 	scripts/fuzz $(FUZZ_TIME) $(or $(PKG),./...)
 
 lint: $(GOLANGCI_LINT) $(if $(PKG),,lint-python)
-	$(GOLANGCI_LINT) run $(PKG)
+	GOGC=300 $(GOLANGCI_LINT) run $(PKG)
 	go mod tidy -diff
 
 lint-python: $(NEEDS_TOOLS)
