@@ -4,6 +4,7 @@ LINT_VERSION := 2.12.2
 GOLANGCI_LINT ?= .cache/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 FUZZ_TIME ?= 10s
 BENCH ?= .
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 # Tests wait for much of their time, so one package more than there are CPUs keeps those busy.
 PACKAGES_AT_ONCE ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 
@@ -36,6 +37,8 @@ RUFF_FLAGS = --config python/pyproject.toml --cache-dir .cache/ruff
 export CGO_ENABLED := 0
 # For every go command alike, so that they share one build cache.
 export GOFLAGS += -trimpath
+# The settings of a Sandlot that is installed here are not for tests.
+export SANDLOT_CONFIG := /dev/null
 export SANDLOT_TEST_BIN := $(CURDIR)/bin
 export SANDLOT_TEST_IMAGE ?= $(if $(wildcard $(IMAGE)),$(CURDIR)/$(IMAGE))
 export SANDLOT_TEST_CRIU ?= $(if $(wildcard $(CRIU)),$(CURDIR)/$(CRIU))
@@ -63,15 +66,22 @@ PYTHON_TEST = scripts/python-test '$(or $(SANDLOT_TEST_PYTHON),python3)' $(if $(
 
 .DELETE_ON_ERROR:
 .PHONY: build demo root test test-race test-image test-vm test-arm64 bench fuzz lint lint-version cross clean
+.PHONY: dist test-systemd
 .PHONY: python-tools test-python lint-python wheel docker-image cluster-image criu runsc trust-tools e2b-sdks kube-tools
 
 build:
 	go build -o bin/sandlot ./cmd/sandlot
+ifeq ($(shell go env GOOS),linux)
 	go build -ldflags='-s -w' -o bin/sandlot-guest ./cmd/sandlot-guest
+else
+	GOOS=linux go build -ldflags='-s -w' -o bin/linux/ ./cmd/...
+endif
 
 wheel: build $(NEEDS_TOOLS)
-	cd python && SANDLOT_WHEEL_BIN='$(CURDIR)/bin' SANDLOT_WHEEL_ARCH=$$(go env GOARCH) \
-		'$(TOOLS_PYTHON)' -m hatchling build -t wheel -d '$(CURDIR)/dist'
+	PYTHON='$(TOOLS_PYTHON)' scripts/package wheel $$(go env GOOS)/$$(go env GOARCH) bin dist
+
+dist: build $(NEEDS_TOOLS)
+	PYTHON='$(TOOLS_PYTHON)' scripts/dist $(PLATFORMS)
 
 docker-image:
 	GOOS=linux go build -o bin/linux/sandlot ./cmd/sandlot
@@ -150,6 +160,18 @@ test-vm: build .cache/vm-$(ARCH)/root.ext4
 test-arm64: .cache/vm-arm64/root.ext4
 	GOARCH=arm64 go build -ldflags='-s -w' -o .cache/bin-arm64/ ./cmd/...
 	SANDLOT_TEST_BIN=.cache/bin-arm64 scripts/vm/test arm64 .cache/vm-arm64 '$(or $(PKG),$(ARM64_PACKAGES))' $(TEST_FLAGS)
+
+# The second package is the first under a later version, to upgrade to.
+test-systemd: build .cache/vm-systemd/root.ext4
+	rm -rf .cache/bin-systemd
+	GZIP_LEVEL=1 VERSION=1 scripts/package deb linux/$(ARCH) bin .cache/bin-systemd
+	GZIP_LEVEL=1 VERSION=2 scripts/package deb linux/$(ARCH) bin .cache/bin-systemd
+	cp bin/sandlot bin/sandlot-guest .cache/bin-systemd
+	SANDLOT_TEST_BIN=.cache/bin-systemd VM_INIT=scripts/vm/init-systemd scripts/vm/test $(ARCH) .cache/vm-systemd ./internal/installtest $(TEST_FLAGS)
+
+.cache/vm-systemd/root.ext4: scripts/vm/build
+	mkdir -p $(@D)
+	scripts/as-root scripts/vm/build $(ARCH) $(@D) systemd,dbus,docker.io
 
 .cache/vm-%/root.ext4: scripts/vm/build
 	mkdir -p $(@D)

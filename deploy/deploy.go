@@ -1,4 +1,4 @@
-// Package deploy holds the Helm chart, for the cluster that `sandlot drill` starts.
+// Package deploy holds the Helm chart, for the cluster that `sandlot drill` starts, and the image, for `sandlot up`.
 package deploy
 
 import "embed"
@@ -7,3 +7,8 @@ import "embed"
 //
 //go:embed all:chart
 var Chart embed.FS
+
+// Dockerfile builds a node's image from the two programs.
+//
+//go:embed Dockerfile
+var Dockerfile string

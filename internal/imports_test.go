@@ -18,7 +18,7 @@ import (
 const module = "github.com/sandlot-rl/sandlot/"
 
 // mayImport lists, for each tree of packages, the trees of this module that its source may import
-// beside its own and internal/duration. The longest match decides. Tests, and packages that serve only them, are free.
+// beside its own, internal/duration and internal/version. The longest match decides. Tests, and packages that serve only them, are free.
 var mayImport = map[string][]string{
 	"internal/control/forecast": {},
 	"internal/bench/standin":    {"api", "internal/control/link", "internal/service"},
@@ -40,6 +40,7 @@ var mayImport = map[string][]string{
 	"internal/observe":    {"api"},
 	"internal/pyjson":     {"internal/suggest"},
 	"internal/suggest":    {},
+	"internal/version":    {},
 	"deploy":              {},
 	"examples":            {"api", "client", "env"},
 	"cmd/sandlot":         {"internal/cli"},
@@ -59,7 +60,7 @@ var mayImport = map[string][]string{
 	"internal/frontend":   {"api", "internal/narrate", "internal/security/access", "internal/service"},
 	"internal/bench":      {"api", "client", "deploy", "env", "internal/jsonl", "internal/runtime/docker"},
 	"internal/demo":       {"api", "client", "examples/tasks", "internal/task/eval", "internal/task/taskdir"},
-	"internal/cli":        {"api", "client", "env", "internal/bench", "internal/control", "internal/demo", "internal/env", "internal/frontend", "internal/image/fetch", "internal/jsonl", "internal/pyjson", "internal/node", "internal/runtime", "internal/security", "internal/service", "internal/task/eval", "internal/task/taskdir"},
+	"internal/cli":        {"api", "client", "deploy", "env", "internal/bench", "internal/control", "internal/demo", "internal/env", "internal/frontend", "internal/image/fetch", "internal/jsonl", "internal/pyjson", "internal/node", "internal/runtime", "internal/security", "internal/service", "internal/suggest", "internal/task/eval", "internal/task/taskdir"},
 }
 
 // lean trees may import no other module but x/sys: they are in every sandbox, or in users' programs.
@@ -99,7 +100,7 @@ func TestImportBoundaries(t *testing.T) {
 			imported, _ := strconv.Unquote(spec.Path.Value)
 			own, inModule := strings.CutPrefix(imported, module)
 			outside := !inModule && strings.Contains(strings.Split(imported, "/")[0], ".") && !within(imported, "golang.org/x/sys")
-			if inModule && !within(own, tree, "internal/duration") && (!within(own, "internal/observe") || !within(pkg, observed...)) && !within(own, mayImport[tree]...) || outside && within(pkg, lean...) {
+			if inModule && !within(own, tree, "internal/duration", "internal/version") && (!within(own, "internal/observe") || !within(pkg, observed...)) && !within(own, mayImport[tree]...) || outside && within(pkg, lean...) {
 				t.Errorf("%s may not import %s", path, imported)
 			}
 		}

@@ -5,7 +5,17 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}  # by GOARCH
+# By GOOS/GOARCH. The programs for Linux are static, so they suit any C library.
+TAGS = {
+    "linux/amd64": "manylinux_2_17_x86_64.musllinux_1_1_x86_64",
+    "linux/arm64": "manylinux_2_17_aarch64.musllinux_1_1_aarch64",
+    "darwin/amd64": "macosx_12_0_x86_64",
+    "darwin/arm64": "macosx_12_0_arm64",
+}
+PROGRAMS = {
+    "linux": ("sandlot", "sandlot-guest"),
+    "darwin": ("sandlot", "linux/sandlot", "linux/sandlot-guest"),  # the last two for `sandlot up`
+}
 
 
 class BundlePrograms(BuildHookInterface):  # type: ignore[type-arg]  # its parameters differ between releases
@@ -14,10 +24,11 @@ class BundlePrograms(BuildHookInterface):  # type: ignore[type-arg]  # its param
             build_data["extra_metadata"][license_path] = "LICENSE"
         if not (directory := os.environ.get("SANDLOT_WHEEL_BIN")):
             return
-        if not (machine := MACHINES.get(os.environ.get("SANDLOT_WHEEL_ARCH", ""))):
-            raise ValueError(f"SANDLOT_WHEEL_ARCH must be one of {', '.join(MACHINES)}")
-        for name in ("sandlot", "sandlot-guest"):
+        if (platform := os.environ.get("SANDLOT_WHEEL_PLATFORM", "")) not in TAGS:
+            raise ValueError(f"SANDLOT_WHEEL_PLATFORM must be one of {', '.join(TAGS)}")
+        for name in PROGRAMS[platform.partition("/")[0]]:
             build_data["force_include"][os.path.join(directory, name)] = f"sandlot/bin/{name}"
+        # A pure wheel has no command, which would hide the real one on PATH.
+        build_data["shared_scripts"][os.path.join(self.root, "launcher.py")] = "sandlot"
         build_data["pure_python"] = False
-        # The programs are static, so they suit any C library.
-        build_data["tag"] = f"py3-none-manylinux_2_17_{machine}.musllinux_1_1_{machine}"
+        build_data["tag"] = f"py3-none-{TAGS[platform]}"

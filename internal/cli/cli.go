@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -14,6 +15,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/client"
 	"github.com/sandlot-rl/sandlot/internal/service"
+	"github.com/sandlot-rl/sandlot/internal/version"
 )
 
 // The exit statuses of run and exec follow docker and timeout, to stand apart from a command's own.
@@ -46,6 +48,9 @@ func Main(args []string) int {
 	ctx := watchSignals()
 	a := &app{stdout: interruptible{ctx, os.Stdout}, passesStatus: map[*cobra.Command]bool{}}
 	root := a.rootCommand()
+	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
+		a.completeNames(root)
+	}
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 	status := a.conclude(ctx, cmd, err)
@@ -70,25 +75,24 @@ Commands use the server at SANDLOT_URL, with the key in SANDLOT_API_KEY.
 With no URL they need no server, and work on the directory SANDLOT_DATA.`,
 		Example: `  sandlot run -- uname -a
   id=$(sandlot create --image debian:12) && sandlot exec $id -- cat /etc/os-release`,
+		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print results and errors as JSON")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
 	root.AddCommand(
-		a.serveCommand(), a.gatewayCommand(), a.nodeCommand(), a.runCommand(), a.createCommand(), a.execCommand(), a.copyCommand(), a.filesCommand(), a.forwardCommand(),
+		a.nodeCommand(), a.runCommand(), a.createCommand(), a.execCommand(), a.copyCommand(), a.filesCommand(), a.forwardCommand(),
 		a.listCommand(), a.removeCommand(), a.ttlCommand(), a.imageCommand(), a.infoCommand(),
 		a.shellCommand(), a.processCommand(), a.jobCommand(), a.batchCommand(),
 		a.snapshotCommand(), a.forkCommand(), a.resetCommand(), a.restoreCommand(), a.pauseCommand(), a.resumeCommand(),
 		a.diffCommand("ID", "a sandbox apart from its start", "  sandlot diff $id --path /work", (*client.Client).Diff),
 		a.networkCommand(), a.auditCommand(), a.projectCommand(), a.keyCommand(), a.usageCommand(), a.healthCommand(), a.eventsCommand(), a.replayCommand(),
 		a.layerCommand(), a.datasetCommand(), a.alertsCommand(), a.mcpCommand(), a.forecastCommand(),
-		a.taskCommand(), a.evalCommand(), a.envCommand(), a.doctorCommand(), a.demoCommand(), a.benchCommand(), a.drillCommand(), a.simulateCommand(),
+		a.taskCommand(), a.evalCommand(), a.envCommand(), a.demoCommand(), a.benchCommand(), a.drillCommand(), a.simulateCommand(),
 	)
-	root.InitDefaultCompletionCmd()
-	if completion, _, err := root.Find([]string{"completion"}); err == nil {
-		completion.Example = "  source <(sandlot completion bash)"
-	}
+	root.AddCommand(append(a.hostCommands(), a.upCommand(), a.downCommand(), a.versionCommand())...)
+	a.addCompletion(root)
 	return root
 }
 

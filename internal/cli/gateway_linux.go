@@ -71,9 +71,12 @@ needs no root, and any number may serve the same nodes.`,
 }
 
 func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Logger) error {
+	if err := o.entrance.readKey(); err != nil {
+		return err
+	}
 	key := strings.TrimSpace(os.Getenv("SANDLOT_API_KEY"))
 	if key == "" {
-		return api.Errorf(api.CodeInvalidRequest, "set SANDLOT_API_KEY to the key that the nodes have")
+		return api.Errorf(api.CodeInvalidRequest, "set SANDLOT_API_KEY to the key that the nodes have, or give --api-key-file")
 	}
 	opts, err := o.entrance.options()
 	if err != nil {
@@ -116,6 +119,9 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 	url := o.entrance.url(listener)
 	if err := a.report(map[string]string{"url": url}, []string{"listening on " + url}); err != nil && !errors.Is(ctx.Err(), context.Canceled) {
 		return err
+	}
+	if err := notifyReady(); err != nil {
+		log.Warn(err.Error())
 	}
 	<-ctx.Done()
 	log.Info("stopping; sandboxes keep running")

@@ -35,7 +35,7 @@ func newUser(t *testing.T) *user {
 	data := filepath.Join(t.TempDir(), strings.Repeat("long", 30), "a #1%")
 	u := &user{t: t, binary: testenv.Binary(t, "sandlot"), data: data}
 	u.env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "SANDLOT_") })
-	u.env = append(u.env, "SANDLOT_DATA="+data, "SANDLOT_RUN_DIR="+run, "SANDLOT_NO_PULL=1", "SANDLOT_DEFAULT_REGISTRY=localhost")
+	u.env = append(u.env, "SANDLOT_CONFIG="+os.DevNull, "SANDLOT_DATA="+data, "SANDLOT_RUN_DIR="+run, "SANDLOT_NO_PULL=1", "SANDLOT_DEFAULT_REGISTRY=localhost")
 	t.Cleanup(func() {
 		if ids := strings.Fields(u.ok("ls", "-q")); len(ids) > 0 {
 			u.ok(append([]string{"rm"}, ids...)...)

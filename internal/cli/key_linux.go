@@ -10,10 +10,42 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/cli/configfile"
 	"github.com/sandlot-rl/sandlot/internal/security/access"
 )
 
 const keyFileName = "api-key"
+
+// readKey puts the key of --api-key-file, if that is given, where all that needs it looks.
+func (d *door) readKey() error {
+	key, err := d.keyFromFile()
+	if key == "" {
+		return err
+	}
+	return os.Setenv("SANDLOT_API_KEY", key)
+}
+
+func (d *door) keyFromFile() (string, error) {
+	if d.apiKeyFile == "" {
+		return "", nil
+	}
+	stored, err := configfile.Read(d.apiKeyFile)
+	if err == nil {
+		stored, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), stored)
+	}
+	if err != nil {
+		return "", api.Errorf(api.CodeInvalidRequest, "--api-key-file: %w", err)
+	}
+	key := strings.TrimSpace(string(stored))
+	if key == "" || key != printable(key) {
+		return "", api.Errorf(api.CodeInvalidRequest, "--api-key-file must name a file with the key on one line, which %s is not", d.apiKeyFile)
+	}
+	return key, nil
+}
 
 // adminKey returns SANDLOT_API_KEY, or else the stored key and its file, made if missing.
 // The caller holds the data directory.

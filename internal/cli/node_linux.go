@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/client"
+	"github.com/sandlot-rl/sandlot/internal/cli/configfile"
 	"github.com/sandlot-rl/sandlot/internal/cli/local"
 	"github.com/sandlot-rl/sandlot/internal/node"
 )
@@ -66,12 +67,48 @@ func dataDir(chosen string) (string, error) {
 	return filepath.Join(home, ".local", "state", "sandlot"), nil
 }
 
-func (a *app) connectLocally(ctx context.Context) (*client.Client, error) {
+// localNodeConfig returns the settings for a command with no server. It has serve's policy and budgets, as they may share a directory.
+func localNodeConfig(file *configfile.File) (node.Config, error) {
 	cfg, err := nodeConfig()
+	if err != nil {
+		return cfg, err
+	}
+	var tuning serveOptions
+	serve := standInCommand("serve")
+	addNodeFlags(serve.Flags(), &cfg)
+	tuning.addFlags(serve.Flags(), &cfg)
+	if err := configure(file, nodeSection, serve.Flags(), func() error { return tuning.applyLimits(serve, &cfg) }); err != nil {
+		return cfg, err
+	}
+	cfg.DataDir, err = dataDir(cfg.DataDir)
+	return cfg, err
+}
+
+func (a *app) localConfig() (node.Config, error) {
+	file, err := a.loadConfig("")
+	if err != nil {
+		return node.Config{}, err
+	}
+	return localNodeConfig(file)
+}
+
+// attachLocally reaches the data directory's node only if one is running.
+func (a *app) attachLocally(ctx context.Context) (*client.Client, error) {
+	cfg, err := a.localConfig()
 	if err != nil {
 		return nil, err
 	}
-	if cfg.DataDir, err = dataDir(""); err != nil {
+	conn, err := local.Attach(ctx, cfg.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	a.disconnect = func(ctx context.Context) error { return conn.Close(ctx, leavePipeline) }
+	return conn.Client, nil
+}
+
+func (a *app) connectLocally(ctx context.Context) (*client.Client, error) {
+	cfg, err := a.localConfig()
+	if err != nil {
 		return nil, err
 	}
 	cfg.Logger = newLogger(slog.LevelError, a.json)

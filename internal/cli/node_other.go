@@ -12,9 +12,15 @@ import (
 )
 
 var errNeedsLinux = api.Errorf(api.CodeHostUnsupported,
-	"sandboxes need Linux: run sandlot serve on a Linux machine, and set SANDLOT_URL and SANDLOT_API_KEY here")
+	`sandboxes need Linux: start a node in Docker with eval "$(sandlot up)", or run sandlot serve on a Linux machine and set SANDLOT_URL and SANDLOT_API_KEY here`)
 
 func (a *app) connectLocally(context.Context) (*client.Client, error) { return nil, errNeedsLinux }
+
+func (a *app) attachLocally(context.Context) (*client.Client, error) { return nil, errNeedsLinux }
+
+func (a *app) hostCommands() []*cobra.Command {
+	return []*cobra.Command{a.serveCommand(), a.gatewayCommand(), a.doctorCommand(), linuxOnlyCommand("config", "Check the config file, and list its settings")}
+}
 
 func (a *app) serveCommand() *cobra.Command {
 	return &cobra.Command{

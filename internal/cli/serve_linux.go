@@ -46,6 +46,9 @@ sandboxes keep running, and the next start adopts them.`,
 			if envErr != nil {
 				return envErr
 			}
+			if err := entrance.readKey(); err != nil {
+				return err
+			}
 			if err := tuning.apply(cmd, &cfg, a.json); err != nil {
 				return err
 			}
@@ -60,24 +63,9 @@ sandboxes keep running, and the next start adopts them.`,
 	}
 	flags := cmd.Flags()
 	entrance.addFlags(flags)
-	flags.StringVar(&cfg.DataDir, "data", "", "keep state in `DIR` (default $SANDLOT_DATA, or /var/lib/sandlot)")
-	flags.StringVar(&cfg.GuestPath, "guest", "", "`PATH` of sandlot-guest (default beside sandlot)")
-	flags.StringVar(&cfg.CRIUPath, "criu", cfg.CRIUPath, "`PATH` of CRIU, for memory snapshots and hibernation (default criu on PATH)")
-	flags.StringSliceVar(&cfg.Runtimes, "runtimes", cfg.Runtimes, "offer these `NAMES` of native, gvisor and docker; the first is the default (default native,gvisor)")
-	flags.StringVar(&cfg.RunscPath, "runsc", cfg.RunscPath, "`PATH` of gVisor's program (default runsc on PATH)")
-	flags.Var(nonEmpty{&cfg.KeyFile}, "encryption-key-file", "encrypt sandboxes at rest, under the key in `FILE`")
 	flags.IntVar(&cfg.PoolSize, "pool", node.DefaultPoolSize, "blank sandboxes to keep ready")
-	flags.StringVar(&cfg.DefaultRegistry, "default-registry", cfg.DefaultRegistry, "registry `HOST` for image names without one")
-	flags.BoolVar(&cfg.NoPull, "no-pull", cfg.NoPull, "never contact a registry")
-	flags.BoolVar(&cfg.NoLazy, "no-lazy", cfg.NoLazy, "pull every layer whole")
-	flags.BoolVar(&cfg.CopyUsr, "copy-usr", false, "build the image host on a copy of /usr, as a node in a container must")
-	flags.StringVar(&cfg.LazyRepository, "lazy-repository", cfg.LazyRepository, "`REPOSITORY` that has the seekable form of ordinary layers, which image convert writes")
-	flags.StringSliceVar(&cfg.Waivers, "waive", cfg.Waivers, "run without the protection `NAME` if the host lacks it (repeatable)")
-	flags.StringArrayVar(&cfg.VolumeRoots, "volume-root", cfg.VolumeRoots, "let sandboxes mount what is beneath `DIR[:ro]` (repeatable; replaces $SANDLOT_VOLUME_ROOTS)")
-	flags.StringSliceVar(&cfg.EgressOpen, "egress-open", cfg.EgressOpen, "let allow-lists name the internal `DESTINATION`: a name, *.suffix, address or CIDR, with or without :port (repeatable)")
-	flags.StringSliceVar(&cfg.BaseImages, "base-image", cfg.BaseImages, "in builds, take a base image from elsewhere: `FROM=TO`, each a name or a prefix that ends in * (repeatable)")
-	flags.StringVar(&cfg.EgressResolver, "egress-resolver", cfg.EgressResolver, "look sandboxes' names up at `ADDRESS` (default as the host does)")
-	flags.BoolVar(&cfg.Monitor, "monitor", cfg.Monitor || os.Getenv("SANDLOT_MONITOR") == "", "watch sandboxes' processes with eBPF")
+	cfg.Monitor = cfg.Monitor || os.Getenv("SANDLOT_MONITOR") == ""
+	addNodeFlags(flags, &cfg)
 	tuning.addFlags(flags, &cfg)
 	pod.addFlags(flags)
 	return cmd
@@ -125,6 +113,9 @@ func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door, pod *p
 	}
 	if err := a.report(started, rows...); err != nil && ctx.Err() == nil {
 		return err
+	}
+	if err := notifyReady(); err != nil {
+		cfg.Logger.Warn(err.Error())
 	}
 	<-ctx.Done()
 	cfg.Logger.Info("stopping; sandboxes keep running")

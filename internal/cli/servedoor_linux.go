@@ -22,6 +22,7 @@ import (
 type door struct {
 	address           string
 	certFile, keyFile string
+	apiKeyFile        string
 	sources           []string
 	requireSignatures bool
 	e2b               e2b.Settings
@@ -30,6 +31,7 @@ type door struct {
 
 func (d *door) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&d.address, "listen", defaultListen, "listen on `ADDRESS`; port 0 picks a free one")
+	flags.Var(nonEmpty{&d.apiKeyFile}, "api-key-file", "take the admin key from `FILE`, in place of $SANDLOT_API_KEY")
 	flags.Var(nonEmpty{&d.certFile}, "tls-cert", "serve HTTPS with the certificate chain in the PEM `FILE`, which is read again when it changes")
 	flags.Var(nonEmpty{&d.keyFile}, "tls-key", "its private key's PEM `FILE`")
 	flags.StringArrayVar(&d.sources, "allow-source", nil, "take requests only from the address or `CIDR` (repeatable)")
@@ -67,17 +69,25 @@ func (d *door) listen(log *slog.Logger) (net.Listener, error) {
 		// An unset shell variable must not open the node on every interface.
 		return nil, api.Errorf(api.CodeInvalidRequest, "--listen is empty")
 	}
-	if d.certFile != "" || d.keyFile != "" {
-		d.cert = &certificate{door: d, log: log}
-		if _, err := d.cert.get(nil); err != nil {
-			return nil, api.Errorf(api.CodeInvalidRequest, "--tls-cert and --tls-key must name a certificate and its key: %w", err)
-		}
+	if err := d.loadCertificate(log); err != nil {
+		return nil, err
 	}
 	listener, err := net.Listen("tcp", d.address)
 	if err != nil {
 		return nil, api.Errorf(api.CodeInvalidRequest, "%w; choose another address with --listen", err)
 	}
 	return listener, nil
+}
+
+func (d *door) loadCertificate(log *slog.Logger) error {
+	if d.certFile == "" && d.keyFile == "" {
+		return nil
+	}
+	d.cert = &certificate{door: d, log: log}
+	if _, err := d.cert.get(nil); err != nil {
+		return api.Errorf(api.CodeInvalidRequest, "--tls-cert and --tls-key must name a certificate and its key: %w", err)
+	}
+	return nil
 }
 
 // secure adds the door's TLS, if it has any.

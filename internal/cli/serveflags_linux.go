@@ -17,6 +17,27 @@ import (
 
 const defaultHealthInterval = 5 * time.Minute
 
+// addNodeFlags adds the settings that a node's Config holds as they are given.
+func addNodeFlags(flags *pflag.FlagSet, cfg *node.Config) {
+	flags.StringVar(&cfg.DataDir, "data", "", "keep state in `DIR` (default $SANDLOT_DATA, or /var/lib/sandlot)")
+	flags.StringVar(&cfg.GuestPath, "guest", "", "`PATH` of sandlot-guest (default beside sandlot)")
+	flags.StringVar(&cfg.CRIUPath, "criu", cfg.CRIUPath, "`PATH` of CRIU, for memory snapshots and hibernation (default criu on PATH)")
+	flags.StringSliceVar(&cfg.Runtimes, "runtimes", cfg.Runtimes, "offer these `NAMES` of native, gvisor and docker; the first is the default (default native,gvisor)")
+	flags.StringVar(&cfg.RunscPath, "runsc", cfg.RunscPath, "`PATH` of gVisor's program (default runsc on PATH)")
+	flags.Var(nonEmpty{&cfg.KeyFile}, "encryption-key-file", "encrypt sandboxes at rest, under the key in `FILE`")
+	flags.StringVar(&cfg.DefaultRegistry, "default-registry", cfg.DefaultRegistry, "registry `HOST` for image names without one")
+	flags.BoolVar(&cfg.NoPull, "no-pull", cfg.NoPull, "never contact a registry")
+	flags.BoolVar(&cfg.NoLazy, "no-lazy", cfg.NoLazy, "pull every layer whole")
+	flags.BoolVar(&cfg.CopyUsr, "copy-usr", false, "build the image host on a copy of /usr, as a node in a container must")
+	flags.StringVar(&cfg.LazyRepository, "lazy-repository", cfg.LazyRepository, "`REPOSITORY` that has the seekable form of ordinary layers, which image convert writes")
+	flags.StringSliceVar(&cfg.Waivers, "waive", cfg.Waivers, "run without the protection `NAME` if the host lacks it (repeatable)")
+	flags.StringArrayVar(&cfg.VolumeRoots, "volume-root", cfg.VolumeRoots, "let sandboxes mount what is beneath `DIR[:ro]` (repeatable; replaces $SANDLOT_VOLUME_ROOTS)")
+	flags.StringSliceVar(&cfg.EgressOpen, "egress-open", cfg.EgressOpen, "let allow-lists name the internal `DESTINATION`: a name, *.suffix, address or CIDR, with or without :port (repeatable)")
+	flags.StringSliceVar(&cfg.BaseImages, "base-image", cfg.BaseImages, "in builds, take a base image from elsewhere: `FROM=TO`, each a name or a prefix that ends in * (repeatable)")
+	flags.StringVar(&cfg.EgressResolver, "egress-resolver", cfg.EgressResolver, "look sandboxes' names up at `ADDRESS` (default as the host does)")
+	flags.BoolVar(&cfg.Monitor, "monitor", cfg.Monitor, "watch sandboxes' processes with eBPF")
+}
+
 // serveOptions are the flags of serve that a node's Config holds in another form.
 type serveOptions struct {
 	imageBudgetMB, memoryMB, trajectoryBudgetMB    uint32
@@ -54,7 +75,8 @@ func (o *serveOptions) addFlags(flags *pflag.FlagSet, cfg *node.Config) {
 	o.logs.addFlags(flags)
 }
 
-func (o *serveOptions) apply(cmd *cobra.Command, cfg *node.Config, jsonByDefault bool) (err error) {
+// applyLimits is the part of apply that also holds for a command with no server.
+func (o *serveOptions) applyLimits(cmd *cobra.Command, cfg *node.Config) error {
 	switch {
 	case cfg.PoolSize < 0:
 		return usageError(cmd, "--pool cannot be negative")
@@ -71,6 +93,13 @@ func (o *serveOptions) apply(cmd *cobra.Command, cfg *node.Config, jsonByDefault
 	cfg.TrajectoryBudgetBytes = int64(o.trajectoryBudgetMB) << 20
 	cfg.QueueWait, cfg.CreateDeadline = o.queueWait.duration(), o.createDeadline.duration()
 	cfg.TrajectoryRetention = o.trajectoryRetention.duration()
+	return nil
+}
+
+func (o *serveOptions) apply(cmd *cobra.Command, cfg *node.Config, jsonByDefault bool) (err error) {
+	if err := o.applyLimits(cmd, cfg); err != nil {
+		return err
+	}
 	cfg.HealthInterval = o.healthInterval.duration()
 	if cfg.Logger, err = o.logs.logger(cmd, jsonByDefault); err != nil {
 		return err

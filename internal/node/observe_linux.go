@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/guest/wire"
 	"github.com/sandlot-rl/sandlot/internal/node/metrics"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
+	"github.com/sandlot-rl/sandlot/internal/version"
 )
 
 // observe counts an operation. Defer it, with the address of its error.
@@ -24,14 +24,11 @@ func (n *Node) observe(operation string, began time.Time, err *error) {
 // Info describes the node.
 func (n *Node) Info(context.Context) (*api.NodeInfo, error) {
 	info := &api.NodeInfo{
-		ID: n.data.nodeID, Version: "unknown", Cgroups: n.cgroups(), CPUs: native.HostCPUs(), Queued: n.creates.Len(),
+		ID: n.data.nodeID, Version: version.String(), Cgroups: n.cgroups(), CPUs: native.HostCPUs(), Queued: n.creates.Len(),
 		Runtimes: slices.Clone(n.cfg.Runtimes), Waivers: n.cfg.Waivers,
 		Snapshots: len(n.snapshots.Records()), Monitoring: n.monitoring, Encrypted: n.key != nil,
 	}
 	info.PoolSize, info.PoolReady = n.pool()
-	if build, ok := debug.ReadBuildInfo(); ok {
-		info.Version = build.Main.Version
-	}
 	for _, s := range n.all() {
 		if s.visible() {
 			info.Sandboxes++

@@ -66,7 +66,9 @@ def _usable_program() -> str:
     if sys.platform != "linux":
         raise ClientError(
             "host_unsupported",
-            "SANDLOT_URL is not set, and a private node needs Linux. Start a node on a Linux machine, HOST:\n"
+            "SANDLOT_URL is not set, and a private node needs Linux. Start one in Docker:\n"
+            '    eval "$(sandlot up)"\n'
+            "or on a Linux machine, HOST:\n"
             "    sudo sandlot serve\n"
             "and reach it from here:\n"
             "    ssh -fN -L 7070:127.0.0.1:7070 HOST\n"
@@ -98,7 +100,7 @@ class _PrivateNode:
         with log:
             self._watchdog = subprocess.Popen(
                 ["/bin/sh", "-c", _WATCHDOG, program],
-                env=settings | {"SANDLOT_DATA": directory, "SANDLOT_API_KEY": self.key},
+                env=settings | {"SANDLOT_DATA": directory, "SANDLOT_API_KEY": self.key, "SANDLOT_CONFIG": os.devnull},
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -65,6 +65,7 @@ class Node:
         self.url = "http://127.0.0.1:0"
         self._settings = {name: value for name, value in os.environ.items() if not name.startswith("SANDLOT_")} | {
             "SANDLOT_API_KEY": self.key,
+            "SANDLOT_CONFIG": os.devnull,
             "SANDLOT_DATA": str(self.directory / "data"),
             "SANDLOT_RUN_DIR": str(self.directory / "run"),
             "SANDLOT_CRIU": os.environ.get("SANDLOT_TEST_CRIU", ""),

@@ -162,7 +162,7 @@ def test_the_wheel_installs_and_runs_a_sandbox(tmp_path, monkeypatch):
 
     assert build("pure").name.endswith("-py3-none-any.whl")
     monkeypatch.setenv("SANDLOT_WHEEL_BIN", str(BIN))
-    monkeypatch.setenv("SANDLOT_WHEEL_ARCH", {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()])
+    monkeypatch.setenv("SANDLOT_WHEEL_PLATFORM", "linux/" + {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()])
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--no-compile", "--target"]
     subprocess.run([*install, tmp_path / "site", build("bundled")], check=True)
     assert (tmp_path / "site/sandlot/py.typed").exists()
@@ -173,3 +173,6 @@ def test_the_wheel_installs_and_runs_a_sandbox(tmp_path, monkeypatch):
     source = "import sandlot as s; print(s.Sandbox.create().exec('echo hi').stdout, s._program.find_program())"
     printed = subprocess.check_output([sys.executable, "-c", source], cwd=tmp_path, text=True)
     assert printed.split() == ["hi", str(tmp_path / "site/sandlot/bin/sandlot")]
+    command = [tmp_path / "site/bin/sandlot", "run", "-c", "echo from the command; exit 3"]
+    ran = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout, ran.stderr) == (3, "from the command\n", "")

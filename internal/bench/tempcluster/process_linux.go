@@ -29,7 +29,7 @@ func spawn(cmd *exec.Cmd, logFile string, unshare uintptr) (*process, error) {
 		return nil, err
 	}
 	defer log.Close()
-	cmd.Env = append(cmd.Env, "PATH="+os.Getenv("PATH"))
+	cmd.Env = append(cmd.Env, "PATH="+os.Getenv("PATH"), "SANDLOT_CONFIG="+os.DevNull)
 	cmd.Stdout, cmd.Stderr = log, log
 	// In its own group it misses the terminal's Ctrl-C, and is stopped in order.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Unshareflags: unshare}

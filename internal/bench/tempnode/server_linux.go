@@ -50,6 +50,7 @@ func startServer(cfg Config, address, key string) (*server, error) {
 }
 
 func spawn(cmd *exec.Cmd, log io.Writer) (_ *server, err error) {
+	cmd.Env = append(cmd.Env, "SANDLOT_CONFIG="+os.DevNull) // the machine's is for its own server
 	s := &server{cmd: cmd, exited: make(chan struct{})}
 	// In its own group it misses the terminal's Ctrl-C, and is still there to destroy its sandboxes.
 	s.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

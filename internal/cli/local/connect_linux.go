@@ -31,7 +31,7 @@ func Connect(ctx context.Context, cfg node.Config) (*Connection, error) {
 	waiting, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	for {
-		conn, attachErr := attach(waiting, cfg.DataDir)
+		conn, attachErr := Attach(waiting, cfg.DataDir)
 		if attachErr == nil {
 			return conn, nil
 		}
@@ -47,7 +47,8 @@ func Connect(ctx context.Context, cfg node.Config) (*Connection, error) {
 	}
 }
 
-func attach(ctx context.Context, dataDir string) (_ *Connection, err error) {
+// Attach reaches the holder of dataDir, and fails if there is none.
+func Attach(ctx context.Context, dataDir string) (_ *Connection, err error) {
 	c := new(Connection)
 	if c.sockets, err = openSocketDir(dataDir); err != nil {
 		return nil, err

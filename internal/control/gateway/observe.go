@@ -9,7 +9,6 @@ import (
 	"io"
 	"maps"
 	"math/rand/v2"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/prometheus/common/model"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/version"
 )
 
 // Info adds up the nodes that are up. It claims a protection only if all of them have it.
@@ -26,10 +26,7 @@ func (g *Gateway) Info(ctx context.Context) (*api.NodeInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	sum := &api.NodeInfo{ID: "gateway-" + strings.ToLower(g.name), Version: "unknown", Queued: g.queue.Len(), Monitoring: "on", Encrypted: true}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		sum.Version = build.Main.Version
-	}
+	sum := &api.NodeInfo{ID: "gateway-" + strings.ToLower(g.name), Version: version.String(), Queued: g.queue.Len(), Monitoring: "on", Encrypted: true}
 	var cgroups []string
 	for _, a := range answers {
 		node := a.value

@@ -86,10 +86,12 @@ func fault(node *yaml.Node, format string, args ...any) error {
 	return fmt.Errorf("line %d: %s", node.Line, fmt.Sprintf(format, args...))
 }
 
-// part returns the type of what shape holds under a key, or nil.
+// part returns the type of what shape holds under a key, or nil. All that stands in a string's place is text.
 func part(shape reflect.Type, key string) (t reflect.Type) {
 	switch {
 	case shape == nil:
+	case shape.Kind() == reflect.String:
+		t = shape
 	case shape.Kind() == reflect.Struct:
 		t = pyjson.FieldType(shape, key)
 	case shape.Kind() == reflect.Map || shape.Kind() == reflect.Slice:

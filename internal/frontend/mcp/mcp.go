@@ -5,13 +5,13 @@ import (
 	"context"
 	"io"
 	"log/slog"
-	"runtime/debug"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/service"
+	"github.com/sandlot-rl/sandlot/internal/version"
 )
 
 const maxMessageBytes = 16 << 20
@@ -64,10 +64,7 @@ func (leftOpen) Close() error { return nil }
 
 // newServer makes a server for any number of sessions. Each call finds its own in its context.
 func newServer(opts *Options) *sdk.Server {
-	about := &sdk.Implementation{Name: "sandlot", Title: "Sandlot"}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		about.Version = build.Main.Version
-	}
+	about := &sdk.Implementation{Name: "sandlot", Title: "Sandlot", Version: version.String()}
 	server := sdk.NewServer(about, &sdk.ServerOptions{
 		Instructions: "Sandlot gives you disposable Linux machines. Make one with sandbox_create, and pass its ID to the other tools. " +
 			"They share no files with your own machine, and are destroyed when this session ends: read out whatever must be kept.",
