@@ -88,7 +88,7 @@ With no URL they need no server, and work on the directory SANDLOT_DATA.`,
 		a.snapshotCommand(), a.forkCommand(), a.resetCommand(), a.restoreCommand(), a.pauseCommand(), a.resumeCommand(),
 		a.diffCommand("ID", "a sandbox apart from its start", "  sandlot diff $id --path /work", (*client.Client).Diff),
 		a.networkCommand(), a.auditCommand(), a.projectCommand(), a.keyCommand(), a.usageCommand(), a.healthCommand(), a.eventsCommand(), a.replayCommand(),
-		a.layerCommand(), a.datasetCommand(), a.alertsCommand(), a.mcpCommand(), a.forecastCommand(),
+		a.layerCommand(), a.datasetCommand(), a.alertsCommand(), a.logsCommand(), a.mcpCommand(), a.forecastCommand(),
 		a.taskCommand(), a.evalCommand(), a.envCommand(), a.demoCommand(), a.benchCommand(), a.drillCommand(), a.simulateCommand(),
 	)
 	root.AddCommand(append(a.hostCommands(), a.upCommand(), a.downCommand(), a.versionCommand())...)

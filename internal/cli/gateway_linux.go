@@ -90,11 +90,18 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gatewayGCPercent)
 	}
+	export := &o.entrance.telemetry
+	if err := export.open("sandlot-gateway", log); err != nil {
+		return err
+	}
+	defer export.close()
 	g := gateway.New(gateway.Config{
-		Identity: link.NewIdentity(key), Logger: log, OwnMetricsOnly: !o.nodeMetrics,
+		Identity: link.NewIdentity(key), Logger: log, ExportLog: export.exportLog, OwnMetricsOnly: !o.nodeMetrics,
 		DownAfter: o.downAfter.duration(), LostAfter: o.lostAfter.duration(), QueueWait: o.queueWait.duration(), MoveAfter: o.moveAfter.duration(),
 	})
 	defer g.Close()
+	export.start(g.ID())
+	log = g.Logger()
 	if opts.Logger = log; len(o.nodes) > 0 {
 		if err := g.SetNodes(o.nodes); err != nil {
 			return err
@@ -115,7 +122,7 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 
 	servers := local.NewServers(ctx, log)
 	defer servers.Stop(stopGrace, "the gateway is stopping")
-	servers.Serve(o.entrance.secure(listener), o.entrance.frontEnds(g, opts, node.DefaultGuestPath(), os.TempDir()))
+	servers.Serve(o.entrance.secure(listener), export.tracer.Serve(o.entrance.frontEnds(g, opts, node.DefaultGuestPath(), os.TempDir())))
 	url := o.entrance.url(listener)
 	if err := a.report(map[string]string{"url": url}, []string{"listening on " + url}); err != nil && !errors.Is(ctx.Err(), context.Canceled) {
 		return err

@@ -81,11 +81,19 @@ func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door, pod *p
 		return err
 	}
 	defer listener.Close()
+	export := &entrance.telemetry
+	if err := export.open("sandlot-node", cfg.Logger); err != nil {
+		return err
+	}
+	defer export.close()
+	cfg.ExportLog = export.exportLog
 	host, err := openWhenFree(ctx, cfg)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, host.Close(stopGrace)) }()
+	export.start(host.Service().ID())
+	cfg.Logger = host.Service().Logger()
 	key, keyFile, err := adminKey(cfg.DataDir)
 	if err != nil {
 		return fmt.Errorf("get the API key: %w", err)
@@ -96,8 +104,8 @@ func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door, pod *p
 	opts.Logger = cfg.Logger
 	identity := link.NewIdentity(key)
 	public, linked := identity.Split(listener)
-	host.Serve(linked, host.Service().Join(identity, opts.Sources))
-	host.Serve(entrance.secure(public), entrance.frontEnds(host.Service(), opts, cmp.Or(cfg.GuestPath, node.DefaultGuestPath()), cfg.DataDir))
+	host.Serve(linked, export.tracer.Continue(host.Service().Join(identity, opts.Sources)))
+	host.Serve(entrance.secure(public), export.tracer.Serve(entrance.frontEnds(host.Service(), opts, cmp.Or(cfg.GuestPath, node.DefaultGuestPath()), cfg.DataDir)))
 	stopAnnouncing, err := pod.announce(ctx, host.Service(), cfg.Labels, listener)
 	if err != nil {
 		return err

@@ -26,6 +26,7 @@ type door struct {
 	sources           []string
 	requireSignatures bool
 	e2b               e2b.Settings
+	telemetry         telemetry
 	cert              *certificate // nil without TLS
 }
 
@@ -36,6 +37,7 @@ func (d *door) addFlags(flags *pflag.FlagSet) {
 	flags.Var(nonEmpty{&d.keyFile}, "tls-key", "its private key's PEM `FILE`")
 	flags.StringArrayVar(&d.sources, "allow-source", nil, "take requests only from the address or `CIDR` (repeatable)")
 	flags.BoolVar(&d.requireSignatures, "require-signatures", false, "take only signed requests")
+	d.telemetry.addFlags(flags)
 	flags.BoolVar(&d.e2b.Enabled, "e2b", true, "serve the E2B API too")
 	flags.StringVar(&d.e2b.BaseImage, "e2b-base", api.HostImage, "make E2B's template base of this `IMAGE`")
 	flags.BoolVar(&d.e2b.Internet, "e2b-internet", true, "let E2B sandboxes reach every public address, unless they ask not to")

@@ -41,7 +41,7 @@ func addNodeFlags(flags *pflag.FlagSet, cfg *node.Config) {
 // serveOptions are the flags of serve that a node's Config holds in another form.
 type serveOptions struct {
 	imageBudgetMB, memoryMB, trajectoryBudgetMB    uint32
-	snapshotBudgetMB                               uint32
+	snapshotBudgetMB, logBudgetMB                  uint32
 	queueWait, createDeadline, trajectoryRetention seconds
 	healthInterval                                 seconds
 	peers                                          []string
@@ -68,6 +68,7 @@ func (o *serveOptions) addFlags(flags *pflag.FlagSet, cfg *node.Config) {
 	flags.Var(&o.healthInterval, "health-interval", "run a test sandbox this often, for the alert on health; 0 is never")
 	flags.Var(&o.trajectoryRetention, "trajectory-retention", "keep a trajectory this long after its sandbox (default 24h)")
 	flags.Uint32Var(&o.trajectoryBudgetMB, "trajectory-budget-mb", 0, "drop the oldest trajectories above this many `MiB` (default 8192)")
+	flags.Uint32Var(&o.logBudgetMB, "log-budget-mb", 0, "drop the oldest lines that logs can search above this many `MiB` (default 256)")
 	flags.StringSliceVar(&o.labels, "node-label", nil, "a `KEY=VALUE` that creates in a cluster may ask for (repeatable)")
 	flags.StringVar(&o.zone, "zone", "", "the node's label zone: its `NAME`")
 	flags.StringVar(&o.rack, "rack", "", "the node's label rack: its `NAME`")
@@ -89,6 +90,7 @@ func (o *serveOptions) applyLimits(cmd *cobra.Command, cfg *node.Config) error {
 	}
 	cfg.ImageBudgetBytes = int64(o.imageBudgetMB) << 20
 	cfg.SnapshotBudgetBytes = int64(o.snapshotBudgetMB) << 20
+	cfg.LogBudgetBytes = int64(o.logBudgetMB) << 20
 	cfg.MemoryBytes = int64(o.memoryMB) << 20
 	cfg.TrajectoryBudgetBytes = int64(o.trajectoryBudgetMB) << 20
 	cfg.QueueWait, cfg.CreateDeadline = o.queueWait.duration(), o.createDeadline.duration()

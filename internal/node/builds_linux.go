@@ -6,7 +6,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image"
@@ -35,7 +34,8 @@ func (n *Node) BuildImage(ctx context.Context, req api.BuildRequest, contextTar 
 	if !hasStore() {
 		return nil, errNoStore
 	}
-	defer n.observe("build", time.Now(), &err)
+	ctx, op := n.begin(ctx, "build", nil)
+	defer op.end(&err)
 	host, err := n.newBuildHost(ctx, req)
 	if err != nil {
 		return nil, err

@@ -7,7 +7,6 @@ import (
 	"io"
 	"path"
 	"slices"
-	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image"
@@ -220,7 +219,8 @@ func (n *Node) PushImage(ctx context.Context, req api.PushRequest) (*api.Pushed,
 		return nil, invalid("give exactly one of image and snapshot")
 	}
 	return repeatable(ctx, n, "push", req, func(call) (pushed *api.Pushed, err error) {
-		defer n.observe("push", time.Now(), &err)
+		ctx, op := n.begin(ctx, "push", nil)
+		defer op.end(&err)
 		push := func(ctx context.Context, base *image.Lease, config image.Config, write func(io.Writer) error) error {
 			// Or it could come back, from a registry that is allowed, as another image.
 			if err := n.images.Vet(ctx, base); err != nil {

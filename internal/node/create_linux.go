@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"maps"
 	"slices"
 	"strconv"
@@ -17,6 +16,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/image"
 	"github.com/sandlot-rl/sandlot/internal/node/admission"
+	"github.com/sandlot-rl/sandlot/internal/observe/trace"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 )
 
@@ -86,7 +86,9 @@ func (n *Node) create(ctx context.Context, origin call, req api.CreateRequest, f
 	if s := n.madeBy(origin); s != nil {
 		return s, nil
 	}
-	defer n.observe("create", time.Now(), &err)
+	ctx, op := n.begin(ctx, "create", nil)
+	op.request, op.image = &req, req.Image
+	defer op.end(&err)
 	n.created.Add(1)
 	if err := firstError(ctx.Err(), validateCreate(req), n.fence(ctx, req.Job)); err != nil {
 		return nil, err
@@ -137,7 +139,7 @@ func (n *Node) create(ctx context.Context, origin call, req api.CreateRequest, f
 	if p.memory {
 		n.resumeCommands(s.current.Load())
 	}
-	n.logFor(s, slog.LevelDebug, "created", "image", r.Sandbox.Image)
+	op.sandbox, op.image = s, r.Sandbox.Image
 	if _, err := n.jobPriority(req.Job); err != nil {
 		return nil, errors.Join(err, n.destroy(s, reasonJobDeleted))
 	}
@@ -146,10 +148,11 @@ func (n *Node) create(ctx context.Context, origin call, req api.CreateRequest, f
 
 // build gathers a sandbox's holdings, and completes and stores its record.
 func (n *Node) build(ctx context.Context, p *plan, h *holdings, r *record) (_ *secrets, err error) {
-	last := time.Now()
+	last, span := time.Now(), trace.From(ctx)
 	stage := func(name string) {
 		now := time.Now()
 		n.metrics.Stage("create", name, now.Sub(last))
+		span.Stage(name, last)
 		last = now
 	}
 	req := &p.Request

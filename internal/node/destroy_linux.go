@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/observe/trace"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
@@ -40,7 +41,9 @@ func (n *Node) Destroy(ctx context.Context, id string) error {
 	if s := n.lookup(id); s != nil && !s.away.Load() {
 		if err := n.fence(ctx, s.job()); err != nil {
 			return err
-		} else if err := n.destroy(s, reasonRequested); err != nil {
+		}
+		defer trace.From(ctx).Stage("destroy", time.Now())
+		if err := n.destroy(s, reasonRequested); err != nil {
 			return err
 		}
 	}
@@ -55,7 +58,8 @@ func (n *Node) destroy(s *sandbox, why reason) (err error) {
 	if s.destroyed {
 		return nil
 	}
-	defer n.observe("destroy", time.Now(), &err)
+	_, op := n.begin(context.Background(), "destroy", s)
+	defer op.end(&err)
 	n.ended.sample(s)
 	// The record goes first, so that after a crash the rest is reclaimed and not adopted.
 	deleteErr := n.store.delete(s.id)

@@ -109,7 +109,8 @@ func (o *outputSink) take(f wire.Frame) error {
 }
 
 func (n *Node) exec(ctx context.Context, c call, id string, req api.ExecRequest, sink *outputSink) (result *api.ExecResult, err error) {
-	defer n.observe("exec", time.Now(), &err)
+	ctx, op := n.begin(ctx, "exec", nil)
+	defer op.end(&err)
 	setDefault(&req.ExecID, randomName(16))
 	sink.execID = req.ExecID
 	s, err := n.use(ctx, id)
@@ -117,6 +118,7 @@ func (n *Node) exec(ctx context.Context, c call, id string, req api.ExecRequest,
 		return nil, err
 	}
 	defer s.done()
+	op.sandbox = s.sandbox
 	queued, release, err := n.admitCommand(ctx, s)
 	if err != nil {
 		return nil, err

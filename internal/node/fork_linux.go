@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"strconv"
-	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image/build"
@@ -27,7 +26,8 @@ func (n *Node) Fork(ctx context.Context, id string, req api.ForkRequest) (*api.B
 		return nil, err
 	}
 	return repeatable(ctx, n, "fork "+id, req, func(c call) (batch *api.Batch, err error) {
-		defer n.observe("fork", time.Now(), &err)
+		ctx, op := n.begin(ctx, "fork", n.lookup(id))
+		defer op.end(&err)
 		s, err := n.findOwned(ctx, id)
 		if err != nil {
 			return nil, err
@@ -65,7 +65,8 @@ func (n *Node) ForkSnapshot(ctx context.Context, ref string, req api.ForkRequest
 		return nil, err
 	}
 	return repeatable(ctx, n, "fork snapshot "+ref, req, func(c call) (_ *api.Batch, err error) {
-		defer n.observe("fork", time.Now(), &err)
+		ctx, op := n.begin(ctx, "fork", nil)
+		defer op.end(&err)
 		snap, err := n.snapshots.Find(ref)
 		if err != nil {
 			return nil, err

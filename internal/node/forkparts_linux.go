@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"strconv"
-	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
@@ -76,7 +75,8 @@ func (n *Node) forkPart(ctx context.Context, f link.Fork) (*api.Batch, error) {
 		return nil, err
 	}
 	return repeatable(ctx, n, "fork "+f.SandboxID, req, func(c call) (_ *api.Batch, err error) {
-		defer n.observe("fork", time.Now(), &err)
+		ctx, op := n.begin(ctx, "fork", n.lookup(f.SandboxID))
+		defer op.end(&err)
 		snap, from, err := n.borrowForFork(ctx, f)
 		if err != nil {
 			return nil, err

@@ -187,7 +187,7 @@ func (n *Node) explain(g *generation, err error) error {
 	if errors.Is(err, wire.ErrProtocol) {
 		g.guest.Close() // nothing more that it says can be believed
 	} else if _, closed := errors.AsType[*wire.ClosedError](err); !closed {
-		return err
+		return g.withoutSecrets(err)
 	}
 	if cause := g.retired.Load(); cause != nil {
 		return cause

@@ -32,7 +32,8 @@ type storedGrade struct{ JSON []byte }
 
 // Grade scores a rollout in a fork that none of its processes are in.
 func (n *Node) Grade(ctx context.Context, id string, req api.GradeRequest) (result *api.GradeResult, err error) {
-	defer n.observe("grade", time.Now(), &err)
+	ctx, op := n.begin(ctx, "grade", n.lookup(id))
+	defer op.end(&err)
 	c, err := callOf(ctx, "grade "+id, hidingVariables(req, req.Variables))
 	if err != nil {
 		return nil, err

@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"io"
-	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image"
@@ -16,7 +15,9 @@ func (n *Node) PullImage(ctx context.Context, req api.PullRequest, progress func
 		return nil, errNoStore
 	}
 	return repeatable(ctx, n, "pull", req, func(call) (image *api.Image, err error) {
-		defer n.observe("pull", time.Now(), &err)
+		ctx, op := n.begin(ctx, "pull", nil)
+		op.image = req.Image
+		defer op.end(&err)
 		image, err = n.images.Fetch(asPuller(ctx), req, progress)
 		n.countPullFailure(err)
 		if err == nil {

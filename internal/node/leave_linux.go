@@ -88,7 +88,8 @@ type departure struct {
 }
 
 func (n *Node) move(ctx context.Context, m link.Move) (err error) {
-	defer n.observe("move", time.Now(), &err)
+	ctx, op := n.begin(ctx, "move", n.lookup(m.SandboxID))
+	defer op.end(&err)
 	d := &departure{Move: m, n: n}
 	if d.s, err = n.find(m.SandboxID); err != nil {
 		return err

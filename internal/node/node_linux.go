@@ -25,6 +25,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/node/metrics"
 	"github.com/sandlot-rl/sandlot/internal/node/prefetch"
 	"github.com/sandlot-rl/sandlot/internal/node/trajectory"
+	"github.com/sandlot-rl/sandlot/internal/observe/logs"
 	"github.com/sandlot-rl/sandlot/internal/runtime/docker"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 	"github.com/sandlot-rl/sandlot/internal/seal"
@@ -82,6 +83,9 @@ type Config struct {
 	// Waivers name the protections to go without.
 	Waivers []string
 	Logger  *slog.Logger
+	// LogBudgetBytes is the disk for the lines that Logs searches, which are of every level. ExportLog, unless nil, gets them too, and must not wait.
+	LogBudgetBytes int64
+	ExportLog      func(api.LogEntry)
 
 	// MemoryBytes is the memory for sandboxes. The default is all of the host's, shared with whatever else runs there.
 	MemoryBytes int64
@@ -143,6 +147,7 @@ type Node struct {
 	peers      *lru.Cache[string, *anomaly.Job]
 
 	log        *slog.Logger
+	lines      *logs.Store
 	metrics    *metrics.Metrics
 	alarms     alarms
 	unhealthy  atomic.Bool // by the last health check
@@ -207,7 +212,8 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if n.data, err = openDataDir(cfg.DataDir); err != nil {
 		return nil, err
 	}
-	n.log, n.metrics, n.monitor = cfg.Logger.With("node", n.data.nodeID), metrics.New(n.data.nodeID, n.scrape), admission.StartMonitor()
+	n.openLog()
+	n.metrics, n.monitor = metrics.New(n.data.nodeID, n.scrape), admission.StartMonitor()
 	n.openQueues()
 	defer func() {
 		if err != nil {
@@ -370,5 +376,6 @@ func (n *Node) Close() error {
 	if n.store != nil {
 		errs = append(errs, n.store.close())
 	}
+	n.lines.Close()
 	return errors.Join(append(errs, n.data.unlock())...)
 }

@@ -16,11 +16,6 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/version"
 )
 
-// observe counts an operation. Defer it, with the address of its error.
-func (n *Node) observe(operation string, began time.Time, err *error) {
-	n.metrics.Operation(operation, time.Since(began), *err)
-}
-
 // Info describes the node.
 func (n *Node) Info(context.Context) (*api.NodeInfo, error) {
 	info := &api.NodeInfo{
@@ -68,8 +63,8 @@ func (n *Node) Health(ctx context.Context) (*api.Health, error) {
 }
 
 func (n *Node) checkHealth() (_ any, err error) {
-	began := time.Now()
-	defer n.observe("health", began, &err)
+	_, op := n.begin(n.closing, "health", nil)
+	defer op.end(&err)
 	s, err := n.create(n.closing, "", api.CreateRequest{DeadlineSeconds: healthLimit, TTLSeconds: 6 * healthLimit}, source{}, record{Probe: true, Transient: true})
 	if err != nil {
 		return nil, err
@@ -79,7 +74,7 @@ func (n *Node) checkHealth() (_ any, err error) {
 		err = fmt.Errorf("its command ended as %s with status %d", result.Outcome, result.ExitCode)
 	}
 	err = errors.Join(err, n.Destroy(n.closing, s.id))
-	return time.Since(began), err
+	return time.Since(op.began), err
 }
 
 // Usage returns what a sandbox's present generation has used. It resumes nothing.

@@ -93,7 +93,8 @@ func (n *Node) pause(ctx context.Context, s *sandbox, why reason) (err error) {
 	if s.state() != api.StateRunning {
 		return s.checkNotLost()
 	}
-	defer n.observe("pause", time.Now(), &err)
+	ctx, op := n.begin(ctx, "pause", s)
+	defer op.end(&err)
 	s.changing.Store(true)
 	g := s.current.Load()
 	if err := n.freeze(ctx, g); err != nil {
@@ -128,7 +129,8 @@ func (n *Node) hibernate(ctx context.Context, s *sandbox, why reason) (err error
 	if was == api.StateHibernated {
 		return nil
 	}
-	defer n.observe("hibernate", time.Now(), &err)
+	ctx, op := n.begin(ctx, "hibernate", s)
+	defer op.end(&err)
 	if err := firstError(s.checkNotLost(), n.checkCanSave(s.runtime(), true)); err != nil {
 		return err
 	}
@@ -178,7 +180,8 @@ func (n *Node) resume(ctx context.Context, s *sandbox, why reason) (err error) {
 	event := api.Event{Type: api.EventResumed, Detail: string(why)}
 	switch s.state() {
 	case api.StatePaused:
-		defer n.observe("resume", time.Now(), &err)
+		_, op := n.begin(ctx, "resume", s)
+		defer op.end(&err)
 		s.changing.Store(true)
 		s.touch()
 		if err := n.update(s, (*record).run); err != nil {
@@ -187,7 +190,8 @@ func (n *Node) resume(ctx context.Context, s *sandbox, why reason) (err error) {
 		n.note(s, event)
 		return n.thaw(s.current.Load())
 	case api.StateHibernated:
-		defer n.observe("wake", time.Now(), &err)
+		ctx, op := n.begin(ctx, "wake", s)
+		defer op.end(&err)
 		return n.awaken(ctx, s, event)
 	}
 	return nil

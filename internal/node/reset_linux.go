@@ -15,7 +15,8 @@ func (n *Node) Reset(ctx context.Context, id string, req api.ResetRequest) (*api
 		return nil, err
 	}
 	return repeatableIn(ctx, n, id, "reset "+id, req, func(call) (view *api.Sandbox, err error) {
-		defer n.observe("reset", time.Now(), &err)
+		ctx, op := n.begin(ctx, "reset", n.lookup(id))
+		defer op.end(&err)
 		var unready *sandbox
 		view, err = n.alterByID(ctx, id, func(ctx context.Context, s *sandbox) error {
 			continued, err := n.reset(ctx, s, req)

@@ -74,7 +74,9 @@ func (n *Node) restore(ctx context.Context, req link.Restore) (*link.Restored, e
 		return nil, err
 	}
 	return repeatable(ctx, n, "restore "+req.SandboxID, req.Request, func(call) (done *link.Restored, err error) {
-		defer n.observe("restore", time.Now(), &err)
+		ctx, op := n.begin(ctx, "restore", nil)
+		defer op.end(&err)
+		defer func() { op.sandbox = n.lookup(req.SandboxID) }()
 		end, err := n.takeTurn(ctx, req.SandboxID)
 		if err != nil {
 			return nil, err

@@ -29,7 +29,8 @@ func (n *Node) Rollouts(ctx context.Context, id string, req api.RolloutRequest) 
 		return nil, err
 	}
 	return repeatable(ctx, n, "rollouts "+id, hidingVariables(req, req.Variables), func(c call) (_ *api.Batch, err error) {
-		defer n.observe("rollouts", time.Now(), &err)
+		ctx, op := n.begin(ctx, "rollouts", nil)
+		defer op.end(&err)
 		r, lease, err := n.leaseTask(ctx, id, func(s task.Setup) task.Image { return s.Image })
 		if err != nil {
 			return nil, err

@@ -40,7 +40,8 @@ func exactBytes(runs ...api.RunRequest) (exact []string) {
 
 // run destroys its sandbox only once the result is stored, so that a repeat finds one or the other.
 func (n *Node) run(ctx context.Context, c call, req api.RunRequest) (result *api.RunResult, err error) {
-	defer n.observe("run", time.Now(), &err)
+	ctx, op := n.begin(ctx, "run", nil)
+	defer op.end(&err)
 	if err := validateRun(&req); err != nil {
 		return nil, err
 	}
@@ -54,6 +55,7 @@ func (n *Node) run(ctx context.Context, c call, req api.RunRequest) (result *api
 		// A stopping node leaves the sandbox, and the command in it, to the next.
 		if s != nil && n.enter() == nil {
 			defer n.busy.Done()
+			defer op.span.Stage("destroy", time.Now())
 			_ = n.logFailure(s, n.destroy(s, reasonRequested)) // it is tried again, and the result stands
 		}
 	}

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -82,12 +81,6 @@ func (s *sandbox) view() *api.Sandbox {
 // visible is false of a sandbox that is being destroyed or is away, and of the node's own.
 func (s *sandbox) visible() bool {
 	return s.ending.Load() == nil && !s.away.Load() && !s.record.Load().Probe
-}
-
-func (n *Node) logFor(s *sandbox, level slog.Level, message string, attrs ...any) {
-	if ctx := context.Background(); n.log.Enabled(ctx, level) {
-		n.log.Log(ctx, level, message, append([]any{"sandbox", s.id, "job", s.job()}, attrs...)...)
-	}
 }
 
 // note adds to a sandbox's trajectory.

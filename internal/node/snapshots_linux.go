@@ -34,7 +34,8 @@ func (n *Node) CreateSnapshot(ctx context.Context, id string, req api.SnapshotRe
 
 // takeListed needs the caller to hold s.change.
 func (n *Node) takeListed(ctx context.Context, s *sandbox, r snapshot.Record, ttl float64) (_ *api.Snapshot, err error) {
-	defer n.observe("snapshot", time.Now(), &err)
+	ctx, op := n.begin(ctx, "snapshot", s)
+	defer op.end(&err)
 	if r.Job = s.job(); s.project() != "" {
 		r.Labels = merged(r.Labels, map[string]string{api.ProjectLabel: s.project()})
 	}

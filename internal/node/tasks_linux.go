@@ -96,7 +96,8 @@ func (n *Node) findTask(ctx context.Context, id string) (*task.Record, error) {
 
 // UploadTask stores a task and sets it up. A repeat has the same result, with a key or without.
 func (n *Node) UploadTask(ctx context.Context, r io.Reader, opts api.TaskOptions) (view *api.Task, err error) {
-	defer n.observe("upload_task", time.Now(), &err)
+	ctx, op := n.begin(ctx, "upload_task", nil)
+	defer op.end(&err)
 	if n.runtime == nil {
 		return nil, unsupported(api.RuntimeDocker, "snapshots, which tasks need")
 	}

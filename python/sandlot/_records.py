@@ -534,6 +534,31 @@ class Alert:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LogEntry:
+    """One line of a node's log, or of the `gateway`'s if that is set."""
+
+    time: datetime
+    level: str
+    message: str
+    node: str = ""
+    gateway: str = ""
+    sandbox_id: str = ""
+    job: str = ""
+    project: str = ""
+    trace_id: str = ""
+    span_id: str = ""
+    attributes: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Logs:
+    """Lines, oldest first. `missing` has the nodes that could not be searched."""
+
+    entries: list[LogEntry]
+    missing: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Health:
     status: str
     duration_ms: float

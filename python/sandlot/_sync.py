@@ -243,6 +243,7 @@ class Client(Mirror[AsyncClient]):
     info = blocking(AsyncClient.info)
     nodes = blocking(AsyncClient.nodes)
     alerts = blocking(AsyncClient.alerts)
+    logs = blocking(AsyncClient.logs)
     drain_node = blocking(AsyncClient.drain_node)
     restore = blocking(AsyncClient.restore)
     health = blocking(AsyncClient.health)

@@ -78,7 +78,7 @@ def test_every_field_of_a_run_is_sent(api):
 
 
 RECORDS = "SandboxInfo ProcessInfo JobInfo NodeInfo ExecResult MemoryUse ShellStatus Usage Image Health Prefetch"
-RECORDS += " Converted Scan Vulnerability FileInfo FileEvent Drain Node Alert"
+RECORDS += " Converted Scan Vulnerability FileInfo FileEvent Drain Node Alert LogEntry"
 RECORDS += " TaskInfo TaskVariable Artifact TaskCheck Check GradeResult GradeTimings VerifierRun"
 
 

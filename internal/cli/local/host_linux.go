@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/internal/frontend/rest"
@@ -26,14 +25,11 @@ type Host struct {
 // Open opens the node and serves it on the private socket. The error wraps node.ErrLocked if
 // another process holds the data directory.
 func Open(ctx context.Context, cfg node.Config) (*Host, error) {
-	if cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.DiscardHandler)
-	}
 	n, err := node.Open(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{Servers: NewServers(ctx, cfg.Logger), node: n}
+	h := &Host{Servers: NewServers(ctx, n.Logger()), node: n}
 	if err := h.share(cfg.DataDir); err != nil {
 		return nil, errors.Join(fmt.Errorf("share the node: %w", err), h.Close(0))
 	}

@@ -71,7 +71,7 @@ func launch[T any](ctx context.Context, g *Gateway, want demand, send func(conte
 }
 
 func (g *Gateway) launchParts(ctx context.Context, want demand, count int, send func(context.Context, *member, api.CreateRequest, int) (any, error)) (_ []any, err error) {
-	defer g.observe(want.metric(), time.Now(), &err)
+	defer g.observe(ctx, &want, time.Now(), &err)
 	if want.sandbox.Snapshot != "" && want.only == nil {
 		if err := g.steerToSnapshot(ctx, &want); err != nil {
 			return nil, err

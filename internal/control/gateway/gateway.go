@@ -10,10 +10,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/catalog"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/control/placement"
 	"github.com/sandlot-rl/sandlot/internal/control/queue"
+	"github.com/sandlot-rl/sandlot/internal/observe/logs"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
@@ -21,6 +23,8 @@ import (
 type Config struct {
 	Identity *link.Identity
 	Logger   *slog.Logger
+	// ExportLog, unless nil, gets the lines of every level. It must not wait.
+	ExportLog func(api.LogEntry)
 	// PollInterval is the pause between two looks at a node.
 	PollInterval time.Duration
 	// DownAfter is how long a node may be silent before its calls are cut, and LostAfter before its sandboxes count as lost.
@@ -43,9 +47,10 @@ const (
 
 // Gateway implements service.Service.
 type Gateway struct {
-	cfg  Config
-	log  *slog.Logger
-	name string // of this replica
+	cfg   Config
+	log   *slog.Logger
+	name  string // of this replica
+	lines logs.Recent
 
 	closing context.Context
 	close   context.CancelFunc
@@ -70,7 +75,8 @@ func New(cfg Config) *Gateway {
 	cfg.PollInterval, cfg.QueueWait = cmp.Or(cfg.PollInterval, DefaultPollInterval), cmp.Or(cfg.QueueWait, DefaultQueueWait)
 	cfg.DownAfter, cfg.LostAfter = cmp.Or(cfg.DownAfter, DefaultDownAfter), cmp.Or(cfg.LostAfter, DefaultLostAfter)
 	cfg.MoveAfter = cmp.Or(cfg.MoveAfter, DefaultMoveAfter)
-	g := &Gateway{cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), name: rand.Text()[:8]}
+	g := &Gateway{cfg: cfg, name: rand.Text()[:8]}
+	g.log = logs.Tee(cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), g.ID(), g.lines.Add, cfg.ExportLog)
 	g.closing, g.close = context.WithCancel(context.Background())
 	g.startMetrics()
 	g.openQueue()

@@ -1,12 +1,8 @@
 package gateway
 
 import (
-	"time"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-
-	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // Each series of the gateway's own has a row in docs/metrics.md. Make it once, from New or before the gateway serves.
@@ -64,11 +60,4 @@ func (s scraped) Collect(out chan<- prometheus.Metric) {
 			out <- metric
 		}
 	})
-}
-
-// observe counts an operation. Defer it, with the address of its error.
-func (g *Gateway) observe(operation string, began time.Time, err *error) {
-	code, blame := service.Classify(*err)
-	g.meters.operations.WithLabelValues(operation, code, blame).Inc()
-	g.meters.durations.WithLabelValues(operation).Observe(time.Since(began).Seconds())
 }

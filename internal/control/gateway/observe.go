@@ -26,7 +26,7 @@ func (g *Gateway) Info(ctx context.Context) (*api.NodeInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	sum := &api.NodeInfo{ID: "gateway-" + strings.ToLower(g.name), Version: version.String(), Queued: g.queue.Len(), Monitoring: "on", Encrypted: true}
+	sum := &api.NodeInfo{ID: g.ID(), Version: version.String(), Queued: g.queue.Len(), Monitoring: "on", Encrypted: true}
 	var cgroups []string
 	for _, a := range answers {
 		node := a.value

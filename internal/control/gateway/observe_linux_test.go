@@ -95,5 +95,11 @@ func TestAClusterIsWatchedAsOne(t *testing.T) {
 		}
 		s.same("the nodes", states, "map[0:down true 1:up false]")
 		s.same("the alerts of the one that is down", s.alertsOf(s.Nodes[0].ID), "map[SandlotNodeDown:1]")
+		lines, err := s.second.Client.Logs(ctx, api.LogsRequest{Text: "created", SandboxID: ids[1]})
+		s.ok(err)
+		s.same("a search of the logs", []any{len(lines.Entries), lines.Missing}, []any{1, []string{s.Nodes[0].ID}})
+		lines, err = s.second.Client.Logs(ctx, api.LogsRequest{Node: s.Nodes[0].ID, Text: "is down"})
+		s.ok(err)
+		s.same("the gateway's lines about it", len(lines.Entries), 1)
 	})
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/client"
+	"github.com/sandlot-rl/sandlot/internal/observe/trace"
 )
 
 const (
@@ -136,9 +137,10 @@ func (p *Peer) dial(ctx context.Context, network, address string) (net.Conn, err
 	return c, nil
 }
 
-// RoundTrip adds the Caller to a request, and types a failure.
+// RoundTrip adds the Caller and the trace to a request, and types a failure.
 func (p *Peer) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx := req.Context()
+	trace.Inject(ctx, req.Header)
 	if outer, ok := ctx.Value(hangUpKey{}).(context.Context); ok {
 		ctx = outer
 	}

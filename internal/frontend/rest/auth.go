@@ -15,7 +15,7 @@ import (
 var scopes = map[api.Scope][]string{
 	api.ScopeRead: {
 		"openapi", "info", "listNodes", "metrics", "listSandboxes", "getSandbox", "usage", "listEvents", "listFindings", "listJobs", "getJob", "listPending",
-		"listSnapshots", "getSnapshot", "diffSnapshot", "listImages", "getImageScan", "listTasks", "getTask", "listAlerts",
+		"listSnapshots", "getSnapshot", "diffSnapshot", "listImages", "getImageScan", "listTasks", "getTask", "listAlerts", "searchLogs",
 	},
 	api.ScopeImages: {"buildImage", "pruneBuildCache", "pullImage", "importImage", "removeImage", "tagSnapshot", "importLayer", "scanImage", "uploadTask", "deleteTask"},
 	api.ScopePeer:   {"readBlob"},

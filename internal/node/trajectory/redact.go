@@ -41,6 +41,14 @@ func NewRedactor(secrets map[string]string) *Redactor {
 	return &Redactor{maps.Clone(secrets), strings.NewReplacer(redact...), strings.NewReplacer(hide...)}
 }
 
+// Text returns text with a placeholder for each secret.
+func (r *Redactor) Text(text string) string {
+	if r == nil {
+		return text
+	}
+	return r.redact.Replace(text)
+}
+
 // Hide returns text without the secrets, in a form for Reveal.
 func (r *Redactor) Hide(text string) string { return r.hide.Replace(text) }
 

@@ -154,6 +154,21 @@ var jobChecks = []check{
 			t.Errorf("no alert has measured the create of %s: %+v", id, list.Alerts)
 		}
 	}},
+	{"TheLogOutlastsASandbox", func(t *trial) {
+		id := t.create(api.CreateRequest{Job: "logged"}).ID
+		t.ok(t.svc.Destroy(t.ctx, id))
+		var got []string
+		for req, more := (api.LogsRequest{SandboxID: id, Job: "logged", NewestFirst: true, Limit: 1}), true; more; more = req.Cursor != "" {
+			page, err := t.svc.Logs(t.ctx, req)
+			t.ok(err)
+			for _, entry := range page.Entries {
+				got = append(got, entry.Message)
+			}
+			req.Cursor = page.Next
+		}
+		t.equal("its lines", got, "[destroyed created]")
+		t.fails("a bad cursor", errorOf(t.svc.Logs(t.ctx, api.LogsRequest{Cursor: "x"})), api.CodeInvalidRequest)
+	}},
 	{"HealthUsageAndMetrics", func(t *trial) {
 		health, err := t.svc.Health(t.ctx)
 		t.ok(err)

@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sandlot-rl/sandlot/api"
+)
+
+func TestALineOfTheLogStaysOneLine(t *testing.T) {
+	line := logLine(api.LogEntry{
+		Level: api.LogWarn, Gateway: "g", Node: "n1", Message: "a\nb", Job: "x y=z", Attributes: map[string]string{"error": "\x1b[2J", "empty": ""},
+	})
+	if _, rest, _ := strings.Cut(line, " "); rest != `WARN  g a\nb node=n1 job="x y=z" error=\x1b[2J` {
+		t.Errorf("got %s", line)
+	}
+}
+
+func TestAMomentIsAnAgeOrATime(t *testing.T) {
+	var got time.Time
+	for text, want := range map[string]time.Time{
+		"2026-03-01":                  time.Date(2026, 3, 1, 0, 0, 0, 0, time.Local),
+		"2026-03-01 14:05":            time.Date(2026, 3, 1, 14, 5, 0, 0, time.Local),
+		"2026-03-01T14:05:06.5+01:00": time.Date(2026, 3, 1, 13, 5, 6, 5e8, time.UTC),
+	} {
+		if err := (moment{&got}).Set(text); err != nil || !got.Equal(want) {
+			t.Errorf("%s: got %v, %v", text, got, err)
+		}
+	}
+	before := time.Now()
+	if err := (moment{&got}).Set("2h"); err != nil || got.Before(before.Add(-2*time.Hour)) || time.Since(got) < 2*time.Hour {
+		t.Errorf("2h: got %v, %v", got, err)
+	}
+	for _, text := range []string{"", "-5m", "90", "yesterday", "2026-13-01"} {
+		if (moment{&got}).Set(text) == nil {
+			t.Errorf("%q is taken", text)
+		}
+	}
+}
