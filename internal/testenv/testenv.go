@@ -2,6 +2,7 @@
 package testenv
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -143,4 +144,14 @@ func E2BSDKs(t testing.TB) string {
 		Missing(t, "needs the E2B SDKs: run make e2b-sdks")
 	}
 	return dir
+}
+
+// Python returns an interpreter that can import the Python package's dependencies.
+func Python(t testing.TB) string {
+	t.Helper()
+	python := Program(t, cmp.Or(os.Getenv("SANDLOT_TEST_PYTHON"), "python3"))
+	if out, err := exec.Command(python, "-c", "import httpx").CombinedOutput(); err != nil {
+		Missing(t, "needs Python with httpx: run make python-tools, or set PYTHON: %s", out)
+	}
+	return python
 }

@@ -1,0 +1,105 @@
+package manual_test
+
+import (
+	"bufio"
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	it "github.com/sandlot-rl/sandlot/internal/image/imagetest"
+	"github.com/sandlot-rl/sandlot/internal/testenv"
+)
+
+// hangLimit only stops a hang; it is no speed target.
+const hangLimit = 2 * time.Minute
+
+// programs are all that an example finds on its PATH. It runs as root, and a new one must not change this machine.
+var programs = []string{"cat", "cp", "curl", "grep", "jq", "ln", "mkdir", "mkfifo", "openssl", "rm", "tar"}
+
+// stage is a reader's machine: a node, a registry in the place of example.com, and the images that examples name.
+type stage struct {
+	env      []string
+	registry string
+}
+
+func newStage(t *testing.T) *stage {
+	repository, err := filepath.Abs(root)
+	check(t, err)
+	bash, path := testenv.Program(t, "bash"), t.TempDir()
+	check(t, os.Symlink(bash, filepath.Join(path, "bash")))
+	check(t, os.Symlink(testenv.Python(t), filepath.Join(path, "python3")))
+	for _, name := range programs {
+		check(t, os.Symlink(testenv.Program(t, name), filepath.Join(path, name)))
+	}
+	s := &stage{registry: startRegistry(t), env: []string{
+		"PATH=" + path + ":" + filepath.Dir(testenv.Binary(t, "sandlot")), "full_path=" + os.Getenv("PATH"), "HOME=" + t.TempDir(),
+		"repository=" + repository, "python=" + testenv.Python(t), "PYTHONPATH=" + filepath.Join(repository, "python"), "PYTHONPYCACHEPREFIX=" + t.TempDir(),
+		"SANDLOT_RUN_DIR=" + t.TempDir(), "SANDLOT_DEFAULT_REGISTRY=localhost", "SANDLOT_API_KEY=choose-a-long-secret",
+		"SANDLOT_CRIU=" + testenv.CRIU(t), "SANDLOT_RUNSC=" + testenv.Runsc(t),
+	}}
+	for _, dir := range []string{"/var/lib", "/srv", "/run"} {
+		check(t, unix.Mount(t.TempDir(), dir, "", unix.MS_BIND, ""))
+		t.Cleanup(func() { check(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	}
+	s.serve(t)
+	s.run(t, readFile(t, "testdata/images.sh"))
+	return s
+}
+
+func startRegistry(t *testing.T) string {
+	registry := it.StartRegistry(t)
+	busybox := readFile(t, testenv.Program(t, "busybox"))
+	image := it.Image{Layers: [][]byte{it.Tar(t,
+		it.Dir("bin"), it.File("bin/busybox", busybox).WithMode(0o755), it.Symlink("bin/sh", "busybox"),
+		it.File("bin/pytest", "#!/bin/sh\n").WithMode(0o755))}}
+	registry.Push(t, "team/task:v3", image)
+	registry.Push(t, "team/task:17", image)
+	return registry.Host
+}
+
+// serve leaves the default port and directory to the examples that start a node themselves.
+func (s *stage) serve(t *testing.T) {
+	node := exec.Command(testenv.Binary(t, "sandlot"), "serve", "--listen", "127.0.0.1:0", "--data", t.TempDir(), "--pool", "2", "--lazy-repository", s.registry+"/team/lazy",
+		"--log-level", "warn", "--runtimes", "native,gvisor")
+	node.Env, node.Stderr = append(slices.Clone(s.env), "PATH="+os.Getenv("PATH")), os.Stderr
+	out, err := node.StdoutPipe()
+	check(t, err)
+	check(t, node.Start())
+	t.Cleanup(func() {
+		check(t, node.Process.Signal(syscall.SIGTERM))
+		check(t, node.Wait())
+	})
+	line, err := bufio.NewReader(out).ReadString('\n')
+	check(t, err)
+	_, address, _ := strings.Cut(strings.TrimSpace(line), "http://")
+	s.env = append(s.env, "SANDLOT_URL=http://"+address)
+}
+
+// run gives a script a directory of its own, and the functions of testdata/shell.sh.
+func (s *stage) run(t *testing.T, script string, env ...string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), hangLimit)
+	defer cancel()
+	shell := exec.CommandContext(ctx, "bash", "-c", readFile(t, "testdata/shell.sh")+s.localise(script))
+	shell.Dir, shell.Env, shell.WaitDelay = t.TempDir(), slices.Concat(env, s.env), time.Second
+	shell.Cancel = func() error { return shell.Process.Signal(syscall.SIGTERM) }
+	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if out, err := shell.CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s\n%s", err, script, out)
+		if shell.Process != nil {
+			_ = syscall.Kill(-shell.Process.Pid, syscall.SIGTERM) // whatever it left in the background
+		}
+	}
+}
+
+func (s *stage) localise(text string) string {
+	return strings.ReplaceAll(text, "example.com/", s.registry+"/")
+}
