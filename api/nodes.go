@@ -37,3 +37,9 @@ type Node struct {
 type NodeList struct {
 	Nodes []Node `json:"nodes"`
 }
+
+// MetricsRequest selects series.
+type MetricsRequest struct {
+	// NoSandboxes leaves out each sandbox's own, which are most of a busy node's and slow to read.
+	NoSandboxes bool
+}

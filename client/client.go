@@ -159,6 +159,10 @@ func (c *Client) Health(ctx context.Context) (*api.Health, error) {
 }
 
 // Metrics returns the node's metrics as Prometheus text.
-func (c *Client) Metrics(ctx context.Context) (io.ReadCloser, error) {
-	return c.open(ctx, request{method: http.MethodGet, path: "/metrics"})
+func (c *Client) Metrics(ctx context.Context, req api.MetricsRequest) (io.ReadCloser, error) {
+	get := request{method: http.MethodGet, path: "/metrics"}
+	if req.NoSandboxes {
+		get.query = url.Values{"no_sandboxes": {"true"}}
+	}
+	return c.open(ctx, get)
 }

@@ -164,7 +164,7 @@ func TestAProjectIsHeldToItsQuotasAndScopes(t *testing.T) {
 	equal(t, "a project's volume", api.CodeOf(err), api.CodeVolumeDenied)
 	_, err = connect(t, url, "admin").Create(t.Context(), mounting)
 	check(t, err)
-	_, err = c.Metrics(t.Context())
+	_, err = c.Metrics(t.Context(), api.MetricsRequest{})
 	equal(t, "a project's metrics", api.CodeOf(err), api.CodeForbidden)
 
 	own.ok("snapshot", "create", last.ID, "--name", "b")

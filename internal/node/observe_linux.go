@@ -132,12 +132,29 @@ func (n *Node) Events(ctx context.Context, id string, req api.EventsRequest) (*a
 }
 
 // Metrics returns Prometheus text.
-func (n *Node) Metrics(context.Context) (io.ReadCloser, error) {
+func (n *Node) Metrics(_ context.Context, req api.MetricsRequest) (io.ReadCloser, error) {
+	var usage []metrics.SandboxUsage
+	if !req.NoSandboxes {
+		usage = n.usageOfAll()
+	}
 	var text bytes.Buffer
-	if err := n.metrics.Write(&text); err != nil {
+	if err := n.metrics.Write(&text, usage...); err != nil {
 		return nil, err
 	}
 	return io.NopCloser(&text), nil
+}
+
+func (n *Node) usageOfAll() (all []metrics.SandboxUsage) {
+	for _, s := range n.all() {
+		r, box := s.record.Load(), s.current.Load().box
+		if r.Probe || !s.visible() || r.Sandbox.State == api.StateLost || box == nil {
+			continue
+		}
+		if usage, err := box.Usage(); err == nil {
+			all = append(all, metrics.SandboxUsage{ID: s.id, Job: r.Sandbox.Job, Usage: usage})
+		}
+	}
+	return all
 }
 
 func (n *Node) vitals() metrics.Vitals {
@@ -165,9 +182,6 @@ func (n *Node) scrape() metrics.Snapshot {
 		default:
 			if snap.Sandboxes++; r.Sandbox.State == api.StatePaused {
 				snap.Paused++
-			}
-			if usage, err := box.Usage(); err == nil {
-				snap.Usage = append(snap.Usage, metrics.SandboxUsage{ID: s.id, Job: r.Sandbox.Job, Usage: usage})
 			}
 		}
 	}

@@ -42,7 +42,7 @@ type Service interface {
 	// Health creates a sandbox, runs a command in it and destroys it. A failure has api.CodeUnhealthy.
 	Health(ctx context.Context) (*api.Health, error)
 	// Metrics returns Prometheus text.
-	Metrics(ctx context.Context) (io.ReadCloser, error)
+	Metrics(ctx context.Context, req api.MetricsRequest) (io.ReadCloser, error)
 }
 
 // Sandboxes is the lifecycle.

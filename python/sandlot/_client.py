@@ -105,9 +105,10 @@ class AsyncClient(Administration, Builds, Layers, LazyLoading, Observation, Task
         """Have the node create a sandbox, run a command and destroy it. A failure is not retried."""
         return await self._session.record(Call("GET /v1/health", once=True), Health)
 
-    async def metrics(self) -> str:
-        """Return the node's metrics as Prometheus text."""
-        return (await self._session.content(Call("GET /metrics"))).decode(errors="replace")
+    async def metrics(self, *, no_sandboxes: bool = False) -> str:
+        """Return the node's metrics as Prometheus text, with or without each sandbox's own series."""
+        call = Call("GET /metrics", query={"no_sandboxes": "true" if no_sandboxes else None})
+        return (await self._session.content(call)).decode(errors="replace")
 
     async def openapi(self) -> dict[str, Any]:
         """Return the API's OpenAPI document."""

@@ -130,11 +130,14 @@ def test_images(client, tmp_path):
         client.pull_image("Not A Name")
 
 
-def test_the_node_describes_itself(client):
+def test_the_node_describes_itself(client, box):
     client.ping()
     assert client.info().cgroups in ("v1", "v2")
     assert client.health().status == "ok"
-    assert "# TYPE sandlot_" in client.metrics()
+    assert box.id in client.metrics()
+    brief = client.metrics(no_sandboxes=True)
+    assert "# TYPE sandlot_" in brief
+    assert box.id not in brief
 
 
 def test_drain_and_restore_on_a_lone_node(client, box):

@@ -80,7 +80,7 @@ func (s site) checkQueries() {
 	type object = map[string]any
 	var tests []object
 	for name, target := range map[string]service.Service{"gateway": s.first.Client, "node": s.Nodes[0]} {
-		body, err := target.Metrics(s.Context())
+		body, err := target.Metrics(s.Context(), api.MetricsRequest{})
 		s.ok(err)
 		text, err := io.ReadAll(body)
 		s.ok(errors.Join(err, body.Close()))

@@ -74,7 +74,7 @@ func (g *Gateway) Health(ctx context.Context) (*api.Health, error) {
 type families = map[string]*dto.MetricFamily
 
 // Metrics has the gateway's own series, and those of the nodes that answer, each with the label node.
-func (g *Gateway) Metrics(ctx context.Context) (io.ReadCloser, error) {
+func (g *Gateway) Metrics(ctx context.Context, req api.MetricsRequest) (io.ReadCloser, error) {
 	own, err := g.meters.registry.Gather()
 	if err != nil {
 		return nil, fmt.Errorf("gather metrics: %w", err)
@@ -87,7 +87,7 @@ func (g *Gateway) Metrics(ctx context.Context) (io.ReadCloser, error) {
 	if g.cfg.OwnMetricsOnly {
 		nodes = nil
 	}
-	for _, a := range each(nodes, func(m *member) (families, error) { return metricsOf(ctx, m) }) {
+	for _, a := range each(nodes, func(m *member) (families, error) { return metricsOf(ctx, m, req) }) {
 		if a.err != nil && ctx.Err() == nil {
 			g.log.Warn("leaving out a node's metrics", "node", a.from.id, "error", a.err)
 		}
@@ -108,8 +108,8 @@ func (g *Gateway) Metrics(ctx context.Context) (io.ReadCloser, error) {
 	return io.NopCloser(&text), nil
 }
 
-func metricsOf(ctx context.Context, m *member) (families, error) {
-	text, err := m.Metrics(ctx)
+func metricsOf(ctx context.Context, m *member, req api.MetricsRequest) (families, error) {
+	text, err := m.Metrics(ctx, req)
 	if err != nil {
 		return nil, err
 	}

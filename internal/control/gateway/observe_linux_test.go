@@ -56,7 +56,7 @@ func TestAClusterIsWatchedAsOne(t *testing.T) {
 	})
 
 	s.step("Metrics", func(s site) {
-		text, err := s.first.Client.Metrics(ctx)
+		text, err := s.first.Client.Metrics(ctx, api.MetricsRequest{})
 		s.ok(err)
 		defer text.Close()
 		parser := expfmt.NewTextParser(model.LegacyValidation)

@@ -111,7 +111,7 @@ func (c *scaledCluster) status(peer *link.Peer) *link.Status {
 
 // metric returns the default pool's value, or "".
 func (c *scaledCluster) metric(g *gatewaytest.Gateway, name string) string {
-	body, err := g.Metrics(c.t.Context())
+	body, err := g.Metrics(c.t.Context(), api.MetricsRequest{})
 	c.check(err)
 	defer body.Close()
 	text, err := io.ReadAll(body)

@@ -3,6 +3,9 @@ package rest
 import (
 	"context"
 	"io"
+	"strconv"
+
+	"github.com/sandlot-rl/sandlot/api"
 )
 
 type liveness struct {
@@ -18,5 +21,11 @@ func listNodes(c *call) error { return c.reply(c.svc.ListNodes(c.ctx)) }
 func health(c *call) error { return c.reply(c.svc.Health(c.ctx)) }
 
 func metrics(c *call) error {
-	return c.download(mediaMetrics, func(ctx context.Context, _, _ string) (io.ReadCloser, error) { return c.svc.Metrics(ctx) })
+	noSandboxes, err := queryValue(c, "no_sandboxes", "true or false", strconv.ParseBool)
+	if err != nil {
+		return err
+	}
+	return c.download(mediaMetrics, func(ctx context.Context, _, _ string) (io.ReadCloser, error) {
+		return c.svc.Metrics(ctx, api.MetricsRequest{NoSandboxes: noSandboxes})
+	})
 }

@@ -89,6 +89,7 @@ func sandboxRoutes() []route {
 		},
 		{
 			method: http.MethodGet, path: "/metrics", name: "metrics", summary: "Get Prometheus metrics",
+			query:  []parameter{{name: "no_sandboxes", kind: "boolean", doc: "Leave out each sandbox's own series."}},
 			status: http.StatusOK, reply: content{media: mediaMetrics}, handle: metrics,
 		},
 		{

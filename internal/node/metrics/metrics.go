@@ -2,6 +2,7 @@
 package metrics
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -142,9 +143,15 @@ func (m *Metrics) Pulled() { m.pulls.Inc() }
 // PullFailed counts a failed image pull.
 func (m *Metrics) PullFailed() { m.pullFailures.Inc() }
 
-// Write reports every series in Prometheus's text format, version 0.0.4.
-func (m *Metrics) Write(w io.Writer) error {
-	families, err := m.registry().Gather()
+// Write reports the node's series, and those of these sandboxes, in Prometheus's text format, version 0.0.4.
+func (m *Metrics) Write(w io.Writer, usage ...SandboxUsage) error {
+	sandboxes := prometheus.NewRegistry()
+	sandboxes.MustRegister(usageCollector(usage))
+	return errors.Join(write(w, m.registry()), write(w, sandboxes))
+}
+
+func write(w io.Writer, registry *prometheus.Registry) error {
+	families, err := registry.Gather()
 	if err != nil {
 		return fmt.Errorf("gather metrics: %w", err)
 	}

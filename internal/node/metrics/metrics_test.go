@@ -20,10 +20,10 @@ import (
 )
 
 // scrape returns the text, and the type of each family that a strict parser finds in it.
-func scrape(t *testing.T, m *Metrics) (string, map[string]string) {
+func scrape(t *testing.T, m *Metrics, usage ...SandboxUsage) (string, map[string]string) {
 	t.Helper()
 	var text strings.Builder
-	if err := m.Write(&text); err != nil {
+	if err := m.Write(&text, usage...); err != nil {
 		t.Fatal(err)
 	}
 	parser := expfmt.NewTextParser(model.LegacyValidation)
@@ -95,10 +95,11 @@ func TestTheFarTailShows(t *testing.T) {
 }
 
 func TestASandboxIsReportedWhileItExistsWhateverItsJobIsCalled(t *testing.T) {
-	usage := []SandboxUsage{{ID: "a", Job: "x\"}\n\\\xff", Usage: api.Usage{MemoryBytes: 7}}}
-	m := New("n1", func() Snapshot { return Snapshot{Usage: usage} })
-	wantLines(t, m, `sandbox_memory_bytes{sandbox="a",sandbox_job="x\"}\n\\`+"\uFFFD"+`"} 7`)
-	usage = nil
+	m := New("n1", empty)
+	text, _ := scrape(t, m, SandboxUsage{ID: "a", Job: "x\"}\n\\\xff", Usage: api.Usage{MemoryBytes: 7}})
+	if want := `sandlot_sandbox_memory_bytes{sandbox="a",sandbox_job="x\"}\n\\` + "\uFFFD\"} 7\n"; !strings.Contains(text, want) {
+		t.Errorf("no line %s in %s", want, text)
+	}
 	if text, _ := scrape(t, m); strings.Contains(text, `sandbox="a"`) {
 		t.Error("a destroyed sandbox is still reported")
 	}
@@ -109,11 +110,9 @@ func TestTheManualListsEverySeries(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	m := New("n1", func() Snapshot {
-		return Snapshot{Vitals: Vitals{DataDir: t.TempDir()}, Usage: []SandboxUsage{{ID: "a"}}}
-	})
+	m := New("n1", func() Snapshot { return Snapshot{Vitals: Vitals{DataDir: t.TempDir()}} })
 	m.Stage("create", "queue", 0)
-	_, served := scrape(t, m)
+	_, served := scrape(t, m, SandboxUsage{ID: "a"})
 	ofNodes, _, _ := strings.Cut(string(manual), "## A gateway")
 	dependOnTheHost := []string{"node_pressure_seconds_total", "node_read_bytes_total", "node_written_bytes_total"}
 	for _, row := range regexp.MustCompile("(?m)^\\| `(sandlot_(\\w+))` \\| (\\w+) ").FindAllStringSubmatch(ofNodes, -1) {
@@ -152,9 +151,9 @@ func BenchmarkWrite5000Sandboxes(b *testing.B) {
 	for i := range usage {
 		usage[i] = SandboxUsage{ID: fmt.Sprintf("%024d", i), Job: "training"}
 	}
-	m := New("n1", func() Snapshot { return Snapshot{Usage: usage} })
+	m := New("n1", empty)
 	for b.Loop() {
-		if err := m.Write(io.Discard); err != nil {
+		if err := m.Write(io.Discard, usage...); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -14,7 +14,6 @@ type Snapshot struct {
 	TrajectoryBytes, TrajectoryDropped                                             int64
 	Paused, Hibernated, Snapshots                                                  int
 	Vitals
-	Usage []SandboxUsage
 }
 
 // SandboxUsage is what one sandbox has used.
@@ -49,7 +48,6 @@ func (c scraper) Collect(ch chan<- prometheus.Metric) {
 	out.family("pool_ready", "Blanks ready now.")(float64(s.PoolReady))
 	out.family("trajectory_bytes", "Size of all trajectories on disk.")(float64(s.TrajectoryBytes))
 	out.family("trajectory_dropped_events_total", "Events that could not be written.")(float64(s.TrajectoryDropped))
-	out.sandboxes(s.Usage)
 	out.vitals(s.Vitals)
 }
 
@@ -69,7 +67,12 @@ func (out sink) family(name, help string, labels ...string) func(value float64, 
 	}
 }
 
-func (out sink) sandboxes(usage []SandboxUsage) {
+type usageCollector []SandboxUsage
+
+func (usageCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (usage usageCollector) Collect(ch chan<- prometheus.Metric) {
+	out := sink(ch)
 	// Prometheus keeps the label job for the name of the scrape.
 	labels := []string{"sandbox", "sandbox_job"}
 	cpu := out.family("sandbox_cpu_seconds_total", "CPU time used.", labels...)

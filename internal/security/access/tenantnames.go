@@ -205,7 +205,9 @@ func (*tenant) ReadBlob(context.Context, api.BlobRequest) (io.ReadCloser, error)
 
 func (*tenant) ListNodes(context.Context) (*api.NodeList, error) { return nil, errAdminOnly }
 
-func (*tenant) Metrics(context.Context) (io.ReadCloser, error) { return nil, errAdminOnly }
+func (*tenant) Metrics(context.Context, api.MetricsRequest) (io.ReadCloser, error) {
+	return nil, errAdminOnly
+}
 
 func (t *tenant) Health(ctx context.Context) (*api.Health, error) {
 	return t.all.Health(service.WithQuota(ctx, api.Quota{}))

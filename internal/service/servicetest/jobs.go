@@ -179,12 +179,14 @@ var jobChecks = []check{
 		if t.ok(err); usage.CPUSeconds <= 0 || usage.MemoryBytes < 8<<20 || usage.Processes != 1 {
 			t.Errorf("got %+v", usage)
 		}
-		metrics, err := t.svc.Metrics(t.ctx)
-		t.ok(err)
-		defer metrics.Close()
-		text, err := io.ReadAll(metrics)
-		if t.ok(err); !strings.Contains(string(text), id) || !strings.Contains(string(text), `operation="create"`) {
-			t.Errorf("got %.2000s", text)
+		for _, req := range []api.MetricsRequest{{}, {NoSandboxes: true}} {
+			metrics, err := t.svc.Metrics(t.ctx, req)
+			t.ok(err)
+			text, err := io.ReadAll(metrics)
+			metrics.Close()
+			if t.ok(err); strings.Contains(string(text), id) == req.NoSandboxes || !strings.Contains(string(text), `operation="create"`) {
+				t.Errorf("%+v: got %.2000s", req, text)
+			}
 		}
 	}},
 }
