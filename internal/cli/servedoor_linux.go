@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/frontend/console"
 	"github.com/sandlot-rl/sandlot/internal/frontend/e2b"
 	"github.com/sandlot-rl/sandlot/internal/frontend/rest"
 	"github.com/sandlot-rl/sandlot/internal/service"
@@ -46,7 +47,9 @@ func (d *door) addFlags(flags *pflag.FlagSet) {
 
 // frontEnds returns all that is served at the door.
 func (d *door) frontEnds(svc service.Service, opts rest.Options, guestPath, dataDir string) http.Handler {
-	return e2b.New(svc, rest.New(svc, opts), e2b.Options{
+	// E2B comes first: on a sandbox's own host name, / is that sandbox's.
+	own := console.New(rest.New(svc, opts), console.Options{Sources: opts.Sources, RequireSignatures: opts.RequireSignatures})
+	return e2b.New(svc, own, e2b.Options{
 		Settings: d.e2b, Access: opts.Access, Sources: opts.Sources, RequireSignatures: opts.RequireSignatures, Logger: opts.Logger,
 		GuestPath: guestPath, SpoolDir: dataDir,
 	})

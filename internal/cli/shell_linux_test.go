@@ -14,8 +14,8 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
 
-// console is a command on a real terminal.
-type console struct {
+// onScreen is a command on a real terminal.
+type onScreen struct {
 	*exec.Cmd
 	user             *user
 	keyboard, device *os.File
@@ -25,8 +25,8 @@ type console struct {
 	screen strings.Builder
 }
 
-func (u *user) onTerminal(args ...string) *console {
-	c := &console{Cmd: u.command(args...), user: u}
+func (u *user) onTerminal(args ...string) *onScreen {
+	c := &onScreen{Cmd: u.command(args...), user: u}
 	c.keyboard, c.device = openTerminal(u.t)
 	c.resize(30, 100)
 	c.modes = c.currentModes()
@@ -45,37 +45,37 @@ func (u *user) onTerminal(args ...string) *console {
 	return c
 }
 
-func (c *console) Write(p []byte) (int, error) {
+func (c *onScreen) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.screen.Write(p)
 }
 
-func (c *console) text() string {
+func (c *onScreen) text() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.screen.String()
 }
 
-func (c *console) currentModes() unix.Termios {
+func (c *onScreen) currentModes() unix.Termios {
 	modes, err := unix.IoctlGetTermios(int(c.device.Fd()), unix.TCGETS)
 	check(c.user.t, err)
 	return *modes
 }
 
-func (c *console) resize(rows, columns uint16) {
+func (c *onScreen) resize(rows, columns uint16) {
 	check(c.user.t, unix.IoctlSetWinsize(int(c.device.Fd()), unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns}))
 }
 
 // press types keys, and waits until the screen shows want.
-func (c *console) press(keys, want string) {
+func (c *onScreen) press(keys, want string) {
 	c.user.t.Helper()
 	_, err := io.WriteString(c.keyboard, keys)
 	check(c.user.t, err)
 	testenv.Eventually(c.user.t, "the screen shows "+want, func() bool { return strings.Contains(c.text(), want) })
 }
 
-func (c *console) wantEnd(status int) {
+func (c *onScreen) wantEnd(status int) {
 	c.user.t.Helper()
 	equal(c.user.t, "status", c.user.status(c.Wait()), status)
 	equal(c.user.t, "the terminal's modes", c.currentModes(), c.modes)

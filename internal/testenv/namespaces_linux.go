@@ -29,6 +29,8 @@ func InOwnNamespaces(t *testing.T) bool {
 		t.Fatalf("%v\n%s", err, out)
 	} else if bytes.Contains(out, []byte("--- SKIP: "+t.Name()+" ")) {
 		t.Skipf("%s", out)
+	} else {
+		t.Logf("%s", out)
 	}
 	return false
 }
