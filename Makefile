@@ -15,6 +15,7 @@ IMAGE_PACKAGES := python3 gcc libc6-dev make git sudo strace gdb procps libcap2-
 CRIU := .cache/criu/bin/criu
 RUNSC := .cache/gvisor/runsc
 TRUST_TOOLS := .cache/trust/bin
+BIOME := .cache/biome/bin/biome
 E2B_SDKS := .cache/e2b
 KUBE_TOOLS := .cache/kube/bin
 PROMTOOL := .cache/promtool/promtool
@@ -65,7 +66,7 @@ TEST_FLAGS = -test.run="$$RUN" -test.skip="$$SKIP" $(if $(V),-test.v)
 PYTHON_TEST = scripts/python-test '$(or $(SANDLOT_TEST_PYTHON),python3)' $(if $(V),-v,-q)
 
 .DELETE_ON_ERROR:
-.PHONY: build demo root test test-race test-image test-vm test-arm64 bench fuzz lint lint-version cross clean
+.PHONY: build demo root test test-race test-image test-vm test-arm64 bench fuzz lint lint-web web-tools lint-version cross clean
 .PHONY: dist test-systemd
 .PHONY: python-tools test-python lint-python wheel docker-image cluster-image criu runsc trust-tools e2b-sdks kube-tools
 
@@ -192,6 +193,14 @@ lint-python: $(NEEDS_TOOLS)
 	'$(TOOLS_PYTHON)' -m ruff check $(RUFF_FLAGS) .
 	'$(TOOLS_PYTHON)' -m ruff format --check $(RUFF_FLAGS) .
 	cd python && '$(TOOLS_PYTHON)' -m mypy --cache-dir '$(CURDIR)/.cache/mypy'
+
+lint-web: $(BIOME)
+	cd internal/frontend/console && '$(CURDIR)/$(BIOME)' ci --error-on-warnings
+
+web-tools: $(BIOME)
+
+$(BIOME):
+	micromamba create -y -q -p '$(CURDIR)/.cache/biome' -c conda-forge biome=2.4.10
 
 python-tools: $(PYTHON_TOOLS)/installed
 
