@@ -172,7 +172,7 @@ test-systemd: build .cache/vm-systemd/root.ext4
 
 .cache/vm-systemd/root.ext4: scripts/vm/build
 	mkdir -p $(@D)
-	scripts/as-root scripts/vm/build $(ARCH) $(@D) systemd,dbus,docker.io
+	scripts/as-root scripts/vm/build $(ARCH) $(@D) systemd,dbus,docker.io,apparmor
 
 .cache/vm-%/root.ext4: scripts/vm/build
 	mkdir -p $(@D)

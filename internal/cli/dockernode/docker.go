@@ -31,7 +31,7 @@ func docker(ctx context.Context, stdin io.Reader, args ...string) ([]byte, error
 
 func lastLines(text string) string {
 	const kept = 15
-	lines := strings.Split(strings.TrimSpace(text), "\n")
+	lines := strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' })
 	return strings.Join(lines[max(0, len(lines)-kept):], "\n")
 }
 
