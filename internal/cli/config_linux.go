@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -174,7 +175,8 @@ func checkSection(file *configfile.File, section string) error {
 	return configure(file, section, cmd.Flags(), func() error {
 		_, errSources := entrance.options()
 		_, errKey := entrance.keyFromFile()
-		return cmp.Or(tuning.apply(cmd, &cfg, false), errSources, errKey, entrance.loadCertificate(cfg.Logger))
+		log := slog.New(slog.DiscardHandler)
+		return cmp.Or(tuning.apply(cmd, &cfg, false), errSources, errKey, entrance.loadCertificate(log), entrance.telemetry.open(section, log))
 	})
 }
 

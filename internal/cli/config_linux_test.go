@@ -71,6 +71,7 @@ func TestAFaultInTheConfigFileNamesItsLine(t *testing.T) {
 		"node:\n  log-format: xml":       "line 2: --log-format must be",
 		"node:\n  allow-source: anyone":  "line 2: --allow-source takes",
 		"node:\n  tls-cert: missing.pem": "line 2: --tls-cert and --tls-key must",
+		"gateway:\n  trace-share: 50":    "line 2: --trace-share must be",
 		"gateway:\n  api-key-file: none": "line 2: --api-key-file: open",
 	} {
 		u, _ := clean.withConfig(text)
