@@ -168,7 +168,8 @@ test-systemd: build .cache/vm-systemd/root.ext4
 	GZIP_LEVEL=1 VERSION=1 scripts/package deb linux/$(ARCH) bin .cache/bin-systemd
 	GZIP_LEVEL=1 VERSION=2 scripts/package deb linux/$(ARCH) bin .cache/bin-systemd
 	cp bin/sandlot bin/sandlot-guest .cache/bin-systemd
-	SANDLOT_TEST_BIN=.cache/bin-systemd VM_INIT=scripts/vm/init-systemd scripts/vm/test $(ARCH) .cache/vm-systemd ./internal/installtest $(TEST_FLAGS)
+	SANDLOT_TEST_BIN=.cache/bin-systemd VM_INIT=scripts/vm/init-systemd VM_SECONDS=$(or $(VM_SECONDS),2400) \
+		scripts/vm/test $(ARCH) .cache/vm-systemd ./internal/installtest $(TEST_FLAGS)
 
 .cache/vm-systemd/root.ext4: scripts/vm/build
 	mkdir -p $(@D)
