@@ -31,23 +31,35 @@ func (s *Store) Search(ctx context.Context, q *Query) (*api.LogList, error) {
 		slices.Reverse(numbers)
 	}
 	var found []api.LogEntry // one more than a page, to know whether there is another
+	var text bytes.Buffer
 	for _, number := range numbers {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		} else if s.mayPassOver(number, q, found) {
 			continue
 		}
-		text, err := os.ReadFile(s.path(number))
-		if errors.Is(err, fs.ErrNotExist) {
+		if err := s.read(number, &text); errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
 			return nil, fmt.Errorf("read the log: %w", err)
 		}
-		entries, span := q.scan(text)
+		entries, span := q.scan(text.Bytes())
 		s.spans.Store(number, span)
 		found = q.first(append(found, entries...), q.req.Limit+1)
 	}
 	return q.Merge(&api.LogList{Entries: found}), nil
+}
+
+// read replaces the text with a segment's, so that a search of any length needs one buffer.
+func (s *Store) read(number int64, text *bytes.Buffer) error {
+	file, err := os.Open(s.path(number))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	text.Reset()
+	_, err = text.ReadFrom(file)
+	return err
 }
 
 // mayPassOver reports whether a segment is known to have nothing for the page.
