@@ -143,9 +143,12 @@ func (s *site) overview(b browser) {
 	b.press("ArrowLeft")
 	b.want(`$$(".cursor").length`, 1)
 	b.photograph("overview")
+	b.do("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": "dark"}}})
+	b.want(`getComputedStyle($(".tile")).backgroundColor`, "rgb(30, 28, 25)")
 	b.resize(420, 800)
 	b.want("document.documentElement.scrollWidth <= innerWidth", true)
 	b.photograph("narrow")
+	b.do("Emulation.setEmulatedMedia", object{"features": []object{}})
 	b.resize(1280, 720)
 }
 
