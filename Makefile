@@ -20,9 +20,9 @@ E2B_SDKS := .cache/e2b
 KUBE_TOOLS := .cache/kube/bin
 PROMTOOL := .cache/promtool/promtool
 
-VM_PACKAGES := ./internal/runtime/native/... ./internal/runtime/gvisor ./internal/spawn/... ./internal/node ./internal/node/admission
+VM_PACKAGES := ./internal/runtime/native/... ./internal/runtime/gvisor ./internal/runtime/rootless ./internal/spawn/... ./internal/node ./internal/node/admission
 # Emulation is slow, so the VM leaves the API's own suite to `make test`, unless PKG asks for it.
-VM_SKIP := ^Test(Service|GVisor.*|ImagesInUse.*|ManyCreates.*|Hibernation.*|MemorySnapshotsName.*|.*Connection.*)$$
+VM_SKIP := ^Test(Service|SuitesWithoutRoot|GVisor.*|ImagesInUse.*|ManyCreates.*|Hibernation.*|MemorySnapshotsName.*|.*Connection.*)$$
 ARM64_PACKAGES := ./internal/spawn/... ./internal/runtime/native/seccomp ./internal/runtime/native/disk
 # The rest spend their time in other processes, which the detector does not see.
 RACE_PACKAGES := ./client/... ./env/... ./internal/control/... ./internal/env/scope ./internal/frontend/... ./internal/guest/... ./internal/image/... \
@@ -92,8 +92,9 @@ cluster-image:
 	GOOS=linux go build -ldflags='-s -w' -o bin/cluster/ ./cmd/...
 	docker build -f deploy/Dockerfile -t sandlot bin/cluster
 
+# It asks for root only where this user can make no user namespace.
 demo: build
-	scripts/as-root bin/sandlot demo
+	@if [ "$$(id -u)" != 0 ] && bin/sandlot unshare true; then bin/sandlot demo; else scripts/as-root bin/sandlot demo; fi
 
 # Asks for the password once, before test binaries would ask side by side.
 root:
@@ -173,7 +174,7 @@ test-systemd: build .cache/vm-systemd/root.ext4
 
 .cache/vm-systemd/root.ext4: scripts/vm/build
 	mkdir -p $(@D)
-	scripts/as-root scripts/vm/build $(ARCH) $(@D) systemd,dbus,docker.io,apparmor
+	scripts/as-root scripts/vm/build $(ARCH) $(@D) systemd,dbus,libpam-systemd,docker.io,apparmor
 
 .cache/vm-%/root.ext4: scripts/vm/build
 	mkdir -p $(@D)

@@ -7,8 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/bench"
 	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 func (a *app) benchCommand() *cobra.Command {
@@ -34,6 +36,9 @@ Scenarios:` + scenarios,
   sudo sandlot bench --only soak --soak-duration 5m --seed 7`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if userns.Unprivileged() {
+				return api.Errorf(api.CodeHostUnsupported, "bench measures a node with every protection, so run it with sudo")
+			}
 			if opts.Binary, err = os.Executable(); err != nil {
 				return err
 			}

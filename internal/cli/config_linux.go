@@ -17,6 +17,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/cli/configfile"
 	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 const (
@@ -60,7 +61,7 @@ func overriding(s configfile.Setting) string {
 
 // defaultConfig keeps other users from the system's file, whose directories are root's.
 func defaultConfig() string {
-	if os.Geteuid() == 0 {
+	if !userns.Unprivileged() {
 		return systemConfig
 	}
 	dir, err := os.UserConfigDir()
@@ -133,7 +134,7 @@ func addConfigFlag(flags *pflag.FlagSet, path *string) {
 func (a *app) hostCommands() []*cobra.Command {
 	return []*cobra.Command{
 		a.configured(nodeSection, a.serveCommand()), a.configured(gatewaySection, a.gatewayCommand()),
-		a.configured(nodeSection, a.doctorCommand()), a.configCommand(),
+		a.configured(nodeSection, a.doctorCommand()), a.configCommand(), a.holdCommand(), a.unshareCommand(),
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/bench/tempnode"
 	"github.com/sandlot-rl/sandlot/internal/demo"
 	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/runtime/native"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 func (a *app) demoCommand() *cobra.Command {
@@ -20,8 +22,9 @@ func (a *app) demoCommand() *cobra.Command {
 		Long: `Run a few hundred programs in sandboxes, contain some that misbehave, and grade two agents.
 
 It takes a few seconds, needs no registry, and removes all that it makes.
+Without root it waives what the host cannot give, and says so first.
 It exits with 1 if any result is wrong.`,
-		Example: "  sudo sandlot demo",
+		Example: "  sandlot demo",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if programs < 1 {
@@ -35,7 +38,7 @@ It exits with 1 if any result is wrong.`,
 			if a.json {
 				err = a.report(report)
 			} else {
-				err = screen.Conclude(report, "sudo "+os.Args[0])
+				err = screen.Conclude(report, os.Args[0], os.Getenv("SUDO_USER") != "")
 			}
 			if err == nil && !report.OK {
 				return exitStatus(statusFailed)
@@ -49,17 +52,24 @@ It exits with 1 if any result is wrong.`,
 
 func runDemo(ctx context.Context, programs int, screen *demo.Screen) (_ *demo.Report, err error) {
 	cfg := tempnode.Config{PoolSize: node.DefaultPoolSize}
+	var waivers []demo.Waiver
+	if userns.Unprivileged() {
+		cfg.Waivers = native.Lacking()
+		for _, name := range cfg.Waivers {
+			waivers = append(waivers, demo.Waiver{Name: name, Cost: native.WaiverCosts[name]})
+		}
+	}
 	if cfg.Binary, err = os.Executable(); err != nil {
 		return nil, err
 	}
 	if cfg.DataDir, err = tempnode.MakeDir("sandlot-demo-"); err != nil {
 		return nil, err
 	}
-	defer tempnode.RemoveDir(cfg.DataDir, &err)
+	defer removeDataDir(cfg.DataDir, &err)
 	server, err := tempnode.Start(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
-	report, err := demo.Run(ctx, server.Client, programs, screen)
+	report, err := demo.Run(ctx, server.Client, programs, waivers, screen)
 	return report, errors.Join(err, server.Stop())
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -46,7 +45,7 @@ func (a *app) doctorCommand() *cobra.Command {
 
 The last checks run a real sandbox under each runtime, in a temporary directory
 on the data directory's filesystem. It exits with 1 if sandboxes cannot run.`,
-		Example: "  sudo sandlot doctor --data /var/lib/sandlot",
+		Example: "  sandlot doctor\n  sudo sandlot doctor --data /var/lib/sandlot",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			binary, errBinary := os.Executable()
@@ -55,15 +54,18 @@ on the data directory's filesystem. It exits with 1 if sandboxes cannot run.`,
 				return err
 			}
 			findings := []finding{examineGuest(binary), examineDataDir(data)}
+			var waiverLine string
 			if node.NeedsHost(cfg.Runtimes) {
-				findings = slices.Concat(examineKernel(node.NativeWaivers(cfg.Waivers)), findings, examineLimits(),
+				checks := native.CheckHost(node.NativeWaivers(cfg.Waivers))
+				waiverLine = native.WaiverLine(checks, cfg.Waivers)
+				findings = slices.Concat(examineKernel(checks), findings, examineLimits(),
 					[]finding{examineCRIU(cfg.CRIUPath), examineSwap(), examineMonitoring(), examineEgress()})
 			}
 			findings = append(findings, examineRuntimes(cmd.Context(), cfg, binary, data, !anyFailed(findings))...)
 			if err := cmd.Context().Err(); err != nil {
 				return err
 			}
-			return a.reportFindings(findings)
+			return a.reportFindings(findings, waiverLine)
 		},
 	}
 	cmd.Flags().StringVar(&cfg.DataDir, "data", "", "check for a node in `DIR` (default $SANDLOT_DATA, or /var/lib/sandlot)")
@@ -78,7 +80,7 @@ func anyFailed(findings []finding) bool {
 	return slices.ContainsFunc(findings, func(f finding) bool { return f.Status == healthFailed })
 }
 
-func (a *app) reportFindings(findings []finding) error {
+func (a *app) reportFindings(findings []finding, waiverLine string) error {
 	ready := !anyFailed(findings)
 	var rows [][]string
 	for _, f := range findings {
@@ -91,23 +93,26 @@ func (a *app) reportFindings(findings []finding) error {
 	if !ready {
 		conclusion = "Sandboxes cannot run until the failed checks pass."
 	}
-	err := a.report(map[string]any{"ready": ready, "checks": findings}, append(rows, nil, []string{conclusion})...)
+	rows = append(rows, nil, []string{conclusion})
+	if waiverLine != "" {
+		rows = append(rows, []string{"To go without all that can be waived: " + waiverLine})
+	}
+	err := a.report(map[string]any{"ready": ready, "checks": findings}, rows...)
 	if err == nil && !ready {
 		return exitStatus(statusFailed)
 	}
 	return err
 }
 
-func examineKernel(waivers []string) (findings []finding) {
-	for _, check := range native.CheckHost(waivers) {
+func examineKernel(checks []native.Check) (findings []finding) {
+	for _, check := range checks {
 		f := finding{Name: check.Name, Status: healthOK, Found: check.Found}
-		denied := strings.HasSuffix(check.Found, "permission denied") || strings.HasSuffix(check.Found, "operation not permitted")
 		switch {
 		case check.Waived:
 			f.Status = healthWaived
 		case check.OK:
-		case denied && os.Geteuid() != 0:
-			f.Status, f.Found = healthSkipped, "only root can tell"
+		case check.Optional:
+			f.Status, f.Remedy = healthWarning, "to grade tasks, "+check.Remedy
 		default:
 			f.Status, f.Remedy = healthFailed, check.Remedy
 		}
@@ -119,7 +124,7 @@ func examineKernel(waivers []string) (findings []finding) {
 // examineRuntimes fails only for the default runtime, without which most requests would.
 func examineRuntimes(ctx context.Context, cfg node.Config, binary, data string, inOrder bool) (findings []finding) {
 	if len(cfg.Runtimes) == 0 {
-		cfg.Runtimes = node.DefaultRuntimes
+		cfg.Runtimes = node.DefaultRuntimes()
 	}
 	for i, runtime := range cfg.Runtimes {
 		f := finding{Status: healthSkipped, Found: "not tried until the rest is in order"}
@@ -152,7 +157,7 @@ func trySandbox(ctx context.Context, cfg tempnode.Config, parent string) (took t
 	if cfg.DataDir, err = os.MkdirTemp(parent, "sandlot-doctor-"); err != nil {
 		return 0, err
 	}
-	defer tempnode.RemoveDir(cfg.DataDir, &err)
+	defer removeDataDir(cfg.DataDir, &err)
 	server, err := tempnode.Start(ctx, cfg)
 	if err != nil {
 		return 0, err

@@ -12,6 +12,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/node"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/criu"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 const (
@@ -33,9 +34,10 @@ func examineGuest(binary string) finding {
 
 func examineCRIU(path string) finding {
 	f := finding{Name: "memory snapshots", Status: healthOK}
+	if userns.Unprivileged() {
+		return finding{Name: f.Name, Status: healthWarning, Found: "they need root"}
+	}
 	switch found, err := (&criu.Program{Path: path}).Find(); {
-	case err != nil && os.Geteuid() != 0:
-		f.Status, f.Found = healthSkipped, "only root can tell"
 	case err != nil:
 		f.Status, f.Found, f.Remedy = healthWarning, err.Error(), "install CRIU; on Debian 12, run `make criu` and set SANDLOT_CRIU to .cache/criu/bin/criu"
 	case found.TracksPages:
@@ -48,12 +50,12 @@ func examineCRIU(path string) finding {
 
 func examineMonitoring() finding {
 	f := finding{Name: "behaviour monitoring", Status: healthOK, Found: "the eBPF programs load"}
-	switch watcher, err := node.StartMonitor("v2"); {
-	case err == nil:
+	if userns.Unprivileged() {
+		return finding{Name: f.Name, Status: healthWarning, Found: "it needs root"}
+	}
+	if watcher, err := node.StartMonitor("v2"); err == nil {
 		watcher.Close()
-	case os.Geteuid() != 0:
-		f.Status, f.Found = healthSkipped, "only root can tell"
-	default:
+	} else {
 		f.Status, f.Found, f.Remedy = healthWarning, err.Error(), "use a kernel with CONFIG_DEBUG_INFO_BTF and CONFIG_FTRACE_SYSCALLS, and give the node CAP_BPF and CAP_PERFMON"
 	}
 	return f
@@ -62,6 +64,9 @@ func examineMonitoring() finding {
 func examineEgress() finding {
 	if _, err := os.Stat("/dev/net/tun"); err != nil {
 		return finding{Name: "network", Status: healthWarning, Found: err.Error(), Remedy: "run `modprobe tun`, or pass that device into the node's container"}
+	}
+	if unix.Access("/dev/net/tun", unix.R_OK|unix.W_OK) != nil {
+		return finding{Name: "network", Status: healthWarning, Found: "this user cannot open /dev/net/tun", Remedy: "run `sudo chmod 666 /dev/net/tun`, which is its usual mode"}
 	}
 	return finding{Name: "network", Status: healthOK, Found: "/dev/net/tun is there"}
 }

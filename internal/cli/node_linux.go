@@ -15,6 +15,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/cli/configfile"
 	"github.com/sandlot-rl/sandlot/internal/cli/local"
 	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // nodeConfig returns the settings that the environment gives a node.
@@ -55,7 +56,7 @@ func dataDir(chosen string) (string, error) {
 		return filepath.Abs(chosen)
 	case os.Getenv("SANDLOT_DATA") != "":
 		return filepath.Abs(os.Getenv("SANDLOT_DATA"))
-	case os.Geteuid() == 0:
+	case !userns.Unprivileged():
 		return "/var/lib/sandlot", nil
 	case filepath.IsAbs(state):
 		return filepath.Join(state, "sandlot"), nil
@@ -112,7 +113,12 @@ func (a *app) connectLocally(ctx context.Context) (*client.Client, error) {
 		return nil, err
 	}
 	cfg.Logger = newLogger(slog.LevelError, a.json)
-	conn, err := local.Connect(ctx, cfg)
+	var conn *local.Connection
+	if needsNamespace(cfg) {
+		conn, err = local.ConnectThrough(ctx, cfg.DataDir, func() (func(), error) { return a.startHolder(ctx, cfg) })
+	} else {
+		conn, err = local.Connect(ctx, cfg)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -137,6 +143,10 @@ func leavePipeline() {
 	} else {
 		streams = append(streams, unix.Stderr)
 	}
+	closeStreams(streams...)
+}
+
+func closeStreams(streams ...int) {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		warn("%v", err)

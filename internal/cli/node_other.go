@@ -19,7 +19,8 @@ func (a *app) connectLocally(context.Context) (*client.Client, error) { return n
 func (a *app) attachLocally(context.Context) (*client.Client, error) { return nil, errNeedsLinux }
 
 func (a *app) hostCommands() []*cobra.Command {
-	return []*cobra.Command{a.serveCommand(), a.gatewayCommand(), a.doctorCommand(), linuxOnlyCommand("config", "Check the config file, and list its settings")}
+	return []*cobra.Command{a.serveCommand(), a.gatewayCommand(), a.doctorCommand(), linuxOnlyCommand("config", "Check the config file, and list its settings"),
+		linuxOnlyCommand("unshare", "Run a command with the IDs of a rootless node, as to remove its files")}
 }
 
 func (a *app) serveCommand() *cobra.Command {

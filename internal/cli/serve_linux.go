@@ -40,19 +40,22 @@ func (a *app) serveCommand() *cobra.Command {
 The key is SANDLOT_API_KEY, or else one that is made on the first start and kept
 in the file ` + keyFileName + ` of the data directory. Ctrl-C or SIGTERM stops the server;
 sandboxes keep running, and the next start adopts them.`,
-		Example: "  sudo sandlot serve --listen 127.0.0.1:7070 --data /var/lib/sandlot",
+		Example: "  sandlot serve\n  sudo sandlot serve --listen 127.0.0.1:7070 --data /var/lib/sandlot",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if envErr != nil {
 				return envErr
 			}
-			if err := entrance.readKey(); err != nil {
-				return err
-			}
 			if err := tuning.apply(cmd, &cfg, a.json); err != nil {
 				return err
 			}
 			if cfg.DataDir, err = dataDir(cfg.DataDir); err != nil {
+				return err
+			}
+			if needsNamespace(cfg) {
+				return serveInNamespace(cmd.Context(), cfg)
+			}
+			if err := entrance.readKey(); err != nil {
 				return err
 			}
 			if err := pod.apply(cmd, cfg.Logger); err != nil {

@@ -22,10 +22,12 @@ const DefaultPrograms = 300
 
 // Report is what the demo saw.
 type Report struct {
-	OK       bool `json:"ok"`
-	Programs int  `json:"programs"`
-	AtOnce   int  `json:"at_once"`
-	Correct  int  `json:"correct"`
+	OK bool `json:"ok"`
+	// Waivers are what its node went without.
+	Waivers  []Waiver `json:"waivers,omitempty"`
+	Programs int      `json:"programs"`
+	AtOnce   int      `json:"at_once"`
+	Correct  int      `json:"correct"`
 	// Failures explains each program that was not correct.
 	Failures  []string `json:"failures,omitempty"`
 	Seconds   float64  `json:"seconds"`
@@ -40,22 +42,31 @@ type Report struct {
 	TasksSkipped string `json:"tasks_skipped,omitempty"`
 }
 
+// Waiver is a protection that the node lacks, and what that costs.
+type Waiver struct {
+	Name string `json:"name"`
+	Cost string `json:"cost"`
+}
+
 // Containment is what became of a program that misbehaved.
 type Containment struct {
 	Name      string `json:"name"`
 	Attempt   string `json:"attempt"`
 	Contained bool   `json:"contained"`
 	Outcome   string `json:"outcome"`
+	// Waived says that it was not tried, as nothing would have stopped it.
+	Waived bool `json:"waived,omitempty"`
 }
 
 // Run runs at least one program, the misbehaving ones and the tasks, on the host image. A check that fails is
 // in the report and is no error.
-func Run(ctx context.Context, c *client.Client, programs int, screen *Screen) (*Report, error) {
-	report := &Report{Programs: programs, AtOnce: min(programs, max(8, 2*runtime.NumCPU()), 64)}
+func Run(ctx context.Context, c *client.Client, programs int, waivers []Waiver, screen *Screen) (*Report, error) {
+	report := &Report{Waivers: waivers, Programs: programs, AtOnce: min(programs, max(8, 2*runtime.NumCPU()), 64)}
 	// The first create builds the host image, and tells if this machine cannot run it.
 	if err := inSandbox(ctx, c, api.CreateRequest{}, func(string) error { return nil }); err != nil {
 		return nil, err
 	}
+	screen.waivers(waivers)
 	screen.beginPrograms(report)
 	runSideBySide(ctx, c, report, screen)
 	runAlone(ctx, c, report)
@@ -67,17 +78,11 @@ func Run(ctx context.Context, c *client.Client, programs int, screen *Screen) (*
 	report.OK = len(report.Failures) == 0
 	screen.beginMischief()
 	for _, m := range mischiefs {
-		seen := Containment{Name: m.name, Attempt: m.attempt, Contained: true}
-		err := inSandbox(ctx, c, small, func(id string) (err error) {
-			seen.Outcome, err = m.run(ctx, c, id)
-			return err
-		})
+		seen := m.try(ctx, c, waivers)
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
-		if err != nil {
-			seen.Contained, seen.Outcome, report.OK = false, err.Error(), false
-		}
+		report.OK = report.OK && (seen.Contained || seen.Waived)
 		report.Mischief = append(report.Mischief, seen)
 		screen.containment(seen)
 	}

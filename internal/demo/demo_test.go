@@ -24,7 +24,7 @@ func TestChecksFailOnAServerThatRunsNothing(t *testing.T) {
 	defer c.Close()
 
 	var text strings.Builder
-	report, err := Run(t.Context(), c, 2*len(kinds), &Screen{Out: &text})
+	report, err := Run(t.Context(), c, 2*len(kinds), nil, &Screen{Out: &text})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,6 +15,7 @@ import (
 // mischief is a program that misbehaves. Each is bounded even without its sandbox's limit.
 type mischief struct {
 	name, attempt string
+	waiver        string // of the limit that stops it
 	// run returns what became of the program, or an error if it was not contained.
 	run func(ctx context.Context, c *client.Client, id string) (string, error)
 }
@@ -21,11 +23,27 @@ type mischief struct {
 var small = api.CreateRequest{CPUs: 0.5, MemoryMB: 64, DiskMB: 16, PIDs: 32}
 
 var mischiefs = []mischief{
-	{"memory hog", "holds 256 MiB", hogMemory},
-	{"endless loop", "never ends", loopForever},
-	{"fork storm", "starts 200 processes", stormForks},
-	{"disk filler", "writes 128 MiB", fillDisk},
-	{"wiped root", "rm -rf /bin /etc /lib ...", wipeRoot},
+	{"memory hog", "holds 256 MiB", "memory-limit", hogMemory},
+	{"endless loop", "never ends", "", loopForever},
+	{"fork storm", "starts 200 processes", "", stormForks},
+	{"disk filler", "writes 128 MiB", "disk-quota", fillDisk},
+	{"wiped root", "rm -rf /bin /etc /lib ...", "", wipeRoot},
+}
+
+func (m mischief) try(ctx context.Context, c *client.Client, waivers []Waiver) Containment {
+	seen := Containment{Name: m.name, Attempt: m.attempt}
+	if slices.ContainsFunc(waivers, func(w Waiver) bool { return w.Name == m.waiver }) {
+		seen.Waived, seen.Outcome = true, "not tried: "+m.waiver+" is waived"
+		return seen
+	}
+	err := inSandbox(ctx, c, small, func(id string) (err error) {
+		seen.Outcome, err = m.run(ctx, c, id)
+		return err
+	})
+	if seen.Contained = err == nil; err != nil {
+		seen.Outcome = err.Error()
+	}
+	return seen
 }
 
 func hogMemory(ctx context.Context, c *client.Client, id string) (string, error) {

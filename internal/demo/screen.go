@@ -3,6 +3,7 @@ package demo
 import (
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/sandlot-rl/sandlot/internal/task/eval"
 )
@@ -52,6 +53,15 @@ func (s *Screen) heading(title, detail string) {
 	s.printf("\n%s %s\n\n", s.styled(bold, title), s.styled(dim, detail))
 }
 
+func (s *Screen) waivers(waivers []Waiver) {
+	if len(waivers) > 0 {
+		s.heading("Without root, this demo waives", "(docs/rootless.md)")
+	}
+	for _, w := range waivers {
+		s.printf("  %-17s %s\n", w.Name, s.styled(dim, w.Cost))
+	}
+}
+
 func (s *Screen) beginPrograms(r *Report) {
 	s.heading(fmt.Sprintf("%d programs, each in a sandbox of its own", r.Programs), fmt.Sprintf("(%d at once)", r.AtOnce))
 }
@@ -86,7 +96,11 @@ func (s *Screen) beginMischief() {
 }
 
 func (s *Screen) containment(c Containment) {
-	s.printf("  %s %-13s %s %s\n", s.mark(c.Contained), c.Name, s.styled(dim, fmt.Sprintf("%-26s", c.Attempt)), c.Outcome)
+	mark := s.mark(c.Contained)
+	if c.Waived {
+		mark = "-"
+	}
+	s.printf("  %s %-13s %s %s\n", mark, c.Name, s.styled(dim, fmt.Sprintf("%-26s", c.Attempt)), c.Outcome)
 }
 
 func (s *Screen) beginTasks() {
@@ -116,12 +130,24 @@ func (s *Screen) endTasks(r *Report) {
 }
 
 // Conclude suggests a next step, once the demo's node is gone. command is how the user runs sandlot.
-func (s *Screen) Conclude(r *Report, command string) error {
+func (s *Screen) Conclude(r *Report, command string, withSudo bool) error {
+	if withSudo {
+		command = "sudo " + command
+	}
 	if !r.OK {
 		s.printf("\n%s See what this host lacks: %s doctor\n", s.styled(red, "Some checks failed."), command)
 		return s.err
 	}
 	s.heading("Every check passed.", "The sandboxes and their files are gone. Next:")
+	var names []string
+	for _, w := range r.Waivers {
+		if w.Name != "verdict-guard" { // which only tasks need
+			names = append(names, w.Name)
+		}
+	}
+	if len(names) > 0 {
+		s.printf("  export SANDLOT_WAIVE=%s\n", strings.Join(names, ","))
+	}
 	s.printf("  %s run -- uname -a   %s\n", command, s.styled(dim, "# a command of your own"))
 	s.printf("  %s serve             %s\n\n", command, s.styled(dim, "# the HTTP API"))
 	return s.err

@@ -49,12 +49,19 @@ type guest struct {
 
 // Run serves the node until the sandbox ends.
 func Run(args []string) error {
-	if os.Getpid() != 1 || len(args) != 2 {
+	if os.Getpid() != 1 || len(args) < 2 || len(args) > 3 {
 		return errors.New("only the sandlot node can start this program")
 	}
 	number, err := strconv.Atoi(args[1])
 	if err != nil {
 		return err
+	}
+	if len(args) == 3 {
+		count, err := strconv.ParseUint(args[2], 10, 32)
+		if err != nil {
+			return err
+		}
+		idCount = uint32(count)
 	}
 	g := new(guest)
 	if g.setting, err = settle(args[0], number); err != nil {
@@ -211,6 +218,9 @@ func (g *guest) start(req *wire.Start) error {
 		if err := enterRoot(); err != nil {
 			return err
 		}
+	}
+	if g.noCgroups {
+		g.maxProcesses = uint64(req.Processes)
 	}
 	box, err := newSandbox(req, g.shell)
 	if err != nil {

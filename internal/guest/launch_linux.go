@@ -188,7 +188,7 @@ func (p *process) writeSetup(s *spawn.Script, in *setting, cpus *unix.CPUSet) {
 		}
 	}
 	s.Call("close the guest's files", unix.SYS_CLOSE_RANGE, uintptr(len(p.files)), math.MaxInt32, 0)
-	in.confine(s, &p.files)
+	in.confine(s, &p.files, u)
 	s.Call("start a session", unix.SYS_SETSID)
 	if p.onTerminal {
 		s.Call("take the terminal", unix.SYS_IOCTL, 0, unix.TIOCSCTTY, 0)
@@ -197,7 +197,9 @@ func (p *process) writeSetup(s *spawn.Script, in *setting, cpus *unix.CPUSet) {
 	s.ResetSignals()
 	s.Try(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond)) // gVisor has none
 	s.Call("set the umask", unix.SYS_UMASK, 0o022)
-	s.Call("set groups", unix.SYS_SETGROUPS, uintptr(len(u.groups)), spawn.Pointer(s, &u.groups[0]))
+	if idCount > 1 { // else the kernel forbids it
+		s.Call("set groups", unix.SYS_SETGROUPS, uintptr(len(u.groups)), spawn.Pointer(s, &u.groups[0]))
+	}
 	s.Call("set the group", unix.SYS_SETRESGID, uintptr(u.gid), uintptr(u.gid), uintptr(u.gid))
 	// The capability that the workload lacks keeps tracers off this child and so off the guest's
 	// memory. It stays permitted until execve, and must not be regained there.

@@ -21,6 +21,8 @@ type markedTrees struct {
 	last     atomic.Int64
 }
 
+func markedByLocks() trees { return &markedTrees{resource: unix.RLIMIT_LOCKS, label: "Max file locks"} }
+
 func (t tree) mark() uint64 { return 1<<50 + uint64(t) }
 
 func (ts *markedTrees) acquire() (tree, error) { return tree(ts.last.Add(1)), nil }

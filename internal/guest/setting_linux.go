@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"sync"
 	"syscall"
 
@@ -19,10 +20,11 @@ const native = "native"
 
 // setting is what differs between the runtimes.
 type setting struct {
-	runtime string
-	v2      bool
-	trees   trees
-	// These are for runtimes other than native.
+	runtime   string
+	v2        bool
+	trees     trees
+	noCgroups bool
+	// These are for where the guest has no cgroups of its own.
 	awaitNode    func() (*os.File, error)
 	maxProcesses uint64
 	shell        string
@@ -35,6 +37,9 @@ func settle(kind string, number int) (in setting, err error) {
 		in = setting{runtime: native, v2: kind == wire.CgroupV2}
 		in.trees, err = openTrees(in.v2, number)
 		return in, err
+	}
+	if kind == wire.NoCgroups {
+		return setting{runtime: native, noCgroups: true, trees: markedByLocks()}, nil
 	}
 	in = setting{runtime: kind, maxProcesses: uint64(number)}
 	door, _ := unix.FcntlInt(wire.GuestFD, unix.F_DUPFD_CLOEXEC, wire.FirstJoinFD) // only gVisor gives one
@@ -102,7 +107,7 @@ func (in *setting) settleInGVisor(door int) error {
 }
 
 func (in *setting) settleInDocker() error {
-	in.trees = &markedTrees{resource: unix.RLIMIT_LOCKS, label: "Max file locks"}
+	in.trees = markedByLocks()
 	files := [...]string{"memory/memory.oom_control", "memory/memory.max_usage_in_bytes", "cpuacct/cpuacct.usage"}
 	if in.v2 = unix.Access("/sys/fs/cgroup/cgroup.controllers", unix.F_OK) == nil; in.v2 {
 		files = [...]string{"memory.events", "memory.peak", "cpu.stat"}
@@ -170,9 +175,26 @@ func startSpareThreads() {
 	started.Wait()
 }
 
+// processLimit stands in for the pids controller. The kernel counts each user of each user namespace apart, and the guest as root.
+func processLimit(most uint64, u *user) *unix.Rlimit {
+	if stat := statOf(1); u.uid == 0 && len(stat) > statThreads {
+		threads, _ := strconv.ParseUint(stat[statThreads], 10, 64)
+		most += threads
+	}
+	var own unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NPROC, &own) == nil {
+		most = min(most, own.Max)
+	}
+	return &unix.Rlimit{Cur: most, Max: most}
+}
+
 // confine adds to a command's script what parts it from a guest that shares its limits. The script has just closed the guest's files.
-func (in *setting) confine(s *spawn.Script, files *childFiles) {
+func (in *setting) confine(s *spawn.Script, files *childFiles, u *user) {
 	switch in.runtime {
+	case native:
+		if in.noCgroups {
+			s.Call("limit the processes", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, spawn.Pointer(s, processLimit(in.maxProcesses, u)), 0)
+		}
 	case wire.GVisor:
 		most := in.maxProcesses + wire.GuestThreads
 		s.Call("limit the processes", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, spawn.Pointer(s, &unix.Rlimit{Cur: most, Max: most}), 0)

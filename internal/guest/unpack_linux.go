@@ -150,7 +150,7 @@ func (u *unpacker) addSpecial(name string, entry *wire.Entry) error {
 		if err := u.replace(name, func() error { return unix.Symlinkat(entry.Target, u.dir, name) }); err != nil {
 			return err
 		}
-		return unix.Fchownat(u.dir, name, int(entry.UID), int(entry.GID), unix.AT_SYMLINK_NOFOLLOW)
+		return unix.Fchownat(u.dir, name, keptAs(entry.UID), keptAs(entry.GID), unix.AT_SYMLINK_NOFOLLOW)
 	}
 	if err := u.replace(name, func() error { return unix.Mkfifoat(u.dir, name, 0o600) }); err != nil {
 		return err
@@ -176,7 +176,7 @@ func (u *unpacker) replace(name string, create func() error) error {
 
 // setAttributes goes in the one order that works: chown clears setuid bits and capabilities.
 func setAttributes(fd int, entry *wire.Entry) error {
-	if err := errors.Join(unix.Fchown(fd, int(entry.UID), int(entry.GID)), unix.Fchmod(fd, uint32(entry.Mode))); err != nil {
+	if err := errors.Join(unix.Fchown(fd, keptAs(entry.UID), keptAs(entry.GID)), unix.Fchmod(fd, uint32(entry.Mode))); err != nil {
 		return err
 	}
 	for pair := range slices.Chunk(entry.Xattrs, 2) {

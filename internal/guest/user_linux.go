@@ -48,7 +48,13 @@ func readAccounts() (a accounts) {
 	return a
 }
 
-func (a accounts) lookup(spec string) (*user, error) { return parseUser(spec, a.passwd, a.group) }
+func (a accounts) lookup(spec string) (*user, error) {
+	u, err := parseUser(spec, a.passwd, a.group)
+	if err != nil {
+		return nil, err
+	}
+	return u.withinIDs()
+}
 
 // parseUser follows Docker: a number needs no account, and naming a group drops the user's others.
 func parseUser(spec, passwd, group string) (*user, error) {

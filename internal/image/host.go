@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/internal/image/hostimage"
 	"github.com/sandlot-rl/sandlot/internal/image/layer"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 const hostLayers = 2
@@ -20,6 +21,9 @@ func (s *Store) makeHost(ctx context.Context) (*Lease, error) {
 	plan, err := hostimage.Survey(s.hostRoot, string(s.dir))
 	if err != nil {
 		return nil, err
+	}
+	if userns.Rootless() {
+		plan = plan.WithoutUsr()
 	}
 	id, usr := plan.Digest(), s.usr
 	if usr == usrLayer {

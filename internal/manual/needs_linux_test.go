@@ -71,6 +71,7 @@ var allNeeds = []need{
 	{page: "python.md", having: "box.request", before: "listen $id 8000 6379"},
 	{page: "python.md", having: "upload_task", before: "mkdir tasks; cp -r examples/tasks/fix-durations tasks/fix-parser", given: "def act(box, instruction): box.solve()"},
 	{page: "python.md", having: "run_group", given: aTask + "box = task.rollouts(1)[0]\ndef agent(box, index): pass"},
+	{page: "rootless.md", cannotRun: "is for an ordinary user; internal/runtime/rootless makes one"},
 	{page: "runtimes.md", having: "--runtimes docker", cannotRun: "needs Docker; the runtime's tests start it"},
 	{page: "security.md", before: "set +e; exec 2>said", after: "grep 'Read-only file system' said && grep 'Operation not permitted' said"},
 	{page: "testing.md", cannotRun: aTarget},

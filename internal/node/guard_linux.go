@@ -12,6 +12,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 	"github.com/sandlot-rl/sandlot/internal/security/egress"
 	"github.com/sandlot-rl/sandlot/internal/security/monitor"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // guard is what watches one box and carries its traffic.
@@ -31,6 +32,10 @@ func (n *Node) openSecurity() (err error) {
 		return err
 	}
 	if n.monitoring = "off"; !n.cfg.Monitor || n.runtime == nil {
+		return nil
+	}
+	if userns.Rootless() {
+		n.monitoring = "unavailable: it needs root"
 		return nil
 	}
 	n.monitoring = "on"

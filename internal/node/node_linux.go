@@ -28,11 +28,13 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/observe/logs"
 	"github.com/sandlot-rl/sandlot/internal/runtime/docker"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
+	"github.com/sandlot-rl/sandlot/internal/runtime/rootless"
 	"github.com/sandlot-rl/sandlot/internal/seal"
 	"github.com/sandlot-rl/sandlot/internal/security/anomaly"
 	"github.com/sandlot-rl/sandlot/internal/security/egress"
 	"github.com/sandlot-rl/sandlot/internal/security/monitor"
 	"github.com/sandlot-rl/sandlot/internal/snapshot"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // Config configures a Node.
@@ -137,6 +139,7 @@ type Node struct {
 	link       atomic.Pointer[link.Server] // nil until Join
 	cluster    cluster
 
+	usrLayer    string // of a rootless node
 	volumeRoots native.VolumeRoots
 	shells      *lru.Cache[string, native.Shell] // by image ID
 	hostPlan    func() (*hostimage.Plan, error)  // for Docker
@@ -220,6 +223,9 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 			err = errors.Join(err, n.Close())
 		}
 	}()
+	if err := rootless.ClaimStore(cfg.DataDir); err != nil {
+		return nil, err
+	}
 	if err := n.openRuntimes(ctx); err != nil {
 		return nil, err
 	}
@@ -237,7 +243,7 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if err := n.openCatalog(); err != nil {
 		return nil, err
 	}
-	var usrCopy string
+	usrCopy := n.usrLayer
 	if cfg.CopyUsr {
 		if usrCopy, err = hostimage.CopyUsr(ctx, "/usr", filepath.Join(cfg.DataDir, "usr")); err != nil {
 			return nil, typeStoreError(fmt.Errorf("copy /usr for the host image: %w", err))
@@ -298,7 +304,9 @@ func (cfg *Config) complete() (err error) {
 		cfg.Logger = slog.New(slog.DiscardHandler)
 	}
 	if cfg.RunDir == "" {
-		if cfg.RunDir = os.Getenv("SANDLOT_RUN_DIR"); cfg.RunDir == "" {
+		if cfg.RunDir = os.Getenv("SANDLOT_RUN_DIR"); cfg.RunDir == "" && userns.Rootless() {
+			cfg.RunDir = filepath.Join(cfg.DataDir, "run") // it has no ranges of IDs to share
+		} else if cfg.RunDir == "" {
 			cfg.RunDir = "/run/sandlot"
 		}
 	}
@@ -368,6 +376,9 @@ func (n *Node) Close() error {
 	}
 	if n.docker != nil {
 		n.docker.Close()
+	}
+	if n.usrLayer != "" {
+		hostimage.UnmountUsr(n.cfg.DataDir)
 	}
 	n.monitor.Close()
 	if n.trajectory != nil {

@@ -50,7 +50,7 @@ func (n *Node) Rollouts(ctx context.Context, id string, req api.RolloutRequest) 
 		if box.Runtime == api.RuntimeGVisor && spec.Separate == nil && healthcheckOf(&spec.Environment, lease.Config) != nil {
 			return nil, unsupported(box.Runtime, "loopback that a verifier could share, which a task with a health check needs")
 		}
-		if err := firstError(validateCreate(box), n.checkCanSave(box.Runtime, false)); err != nil {
+		if err := firstError(validateCreate(box), n.checkCanSave(box.Runtime, false), n.checkCanGuard()); err != nil {
 			return nil, err
 		}
 		return n.createAll(ctx, c, api.BatchRequest{Count: req.Count, Sandbox: box}, source{task: r.ID})

@@ -16,6 +16,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/runtime/docker"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 	"github.com/sandlot-rl/sandlot/internal/security/egress"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // box is what every runtime makes. Snapshots, swap and monitoring need a *native.Box, which holds gVisor too.
@@ -44,8 +45,13 @@ func stateOf(b box) native.State {
 
 var knownRuntimes = []string{api.RuntimeNative, api.RuntimeGVisor, api.RuntimeDocker}
 
-// DefaultRuntimes leaves out Docker, which isolates less.
-var DefaultRuntimes = knownRuntimes[:2:2]
+// DefaultRuntimes leaves out Docker, which isolates less, and gVisor where it lacks root.
+func DefaultRuntimes() []string {
+	if userns.Unprivileged() {
+		return []string{api.RuntimeNative}
+	}
+	return []string{api.RuntimeNative, api.RuntimeGVisor}
+}
 
 // NeedsHost reports whether a node with these runtimes makes namespaces and cgroups itself.
 func NeedsHost(runtimes []string) bool {
@@ -59,7 +65,7 @@ func NativeWaivers(waivers []string) []string {
 
 func (cfg *Config) checkRuntimes() error {
 	if len(cfg.Runtimes) == 0 {
-		cfg.Runtimes = DefaultRuntimes
+		cfg.Runtimes = DefaultRuntimes()
 	}
 	for _, name := range cfg.Runtimes {
 		if !slices.Contains(knownRuntimes, name) {
@@ -69,13 +75,16 @@ func (cfg *Config) checkRuntimes() error {
 	if !NeedsHost(cfg.Runtimes) {
 		return nil
 	}
-	return native.RequireHost(NativeWaivers(cfg.Waivers))
+	cfg.Waivers = native.InEffect(cfg.Waivers)
+	return firstError(cfg.checkRootless(), native.RequireHost(NativeWaivers(cfg.Waivers)))
 }
 
 // waiversOf returns those that bear on a runtime's sandboxes.
 func (n *Node) waiversOf(runtime string) []string {
 	if runtime == api.RuntimeDocker {
-		return slices.DeleteFunc(slices.Clone(n.cfg.Waivers), func(name string) bool { return name == native.WaiveDiskQuota })
+		return slices.DeleteFunc(slices.Clone(n.cfg.Waivers), func(name string) bool {
+			return name != docker.WaiveDiskQuota && name != native.WaiveMemoryLimit && name != native.WaiveCPULimit
+		})
 	}
 	return NativeWaivers(n.cfg.Waivers)
 }
@@ -97,8 +106,11 @@ func (n *Node) openRuntimes(ctx context.Context) (err error) {
 	if err := os.MkdirAll(cfg.RunDir, 0o700); err != nil {
 		return err
 	}
+	if err := n.mountUsr(); err != nil {
+		return err
+	}
 	n.runtime, err = native.Open(native.Config{
-		Dir: filepath.Join(cfg.DataDir, "runtime"), Name: n.data.instance, ClaimsDir: filepath.Join(cfg.RunDir, "ids"),
+		Dir: runtimeDir(cfg.DataDir), UsrLayer: n.usrLayer, Name: n.data.instance, ClaimsDir: filepath.Join(cfg.RunDir, "ids"),
 		GuestPath: cfg.GuestPath, CLIPath: cfg.CLIPath, PoolSize: cfg.PoolSize, Usual: resourcesOf(withDefaults(api.CreateRequest{})),
 		Waivers: cfg.Waivers, Logger: n.log, MemoryCapBytes: n.capacity.ceiling, CRIUPath: cfg.CRIUPath, RunscPath: cfg.RunscPath, Encrypt: n.key != nil,
 		Observe: func(stage string, took time.Duration) { n.metrics.Stage("runtime", stage, took) },

@@ -125,7 +125,7 @@ func startGuest(ctx context.Context, p *plan, guest *wire.Session, deadline time
 	config := p.config()
 	start := wire.Start{
 		Env: config.Env, User: config.User, Cwd: config.WorkingDir, Secrets: entries, Inherited: p.inherited, Shell: p.shell, Filters: filters,
-		CPUs: int64(native.VisibleCPUs(p.Request.CPUs)), MemoryBytes: p.Request.MemoryMB << 20, Deadline: deadline.UnixNano(),
+		CPUs: int64(native.VisibleCPUs(p.Request.CPUs)), MemoryBytes: p.Request.MemoryMB << 20, Processes: p.Request.PIDs, Deadline: deadline.UnixNano(),
 	}
 	var req wire.Request = &start
 	if p.waking {

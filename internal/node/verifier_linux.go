@@ -17,6 +17,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/service"
 	"github.com/sandlot-rl/sandlot/internal/task"
 	"github.com/sandlot-rl/sandlot/internal/task/verdict"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // verifierCommand opens the verdict's directory first, by which its guard knows the script.
@@ -155,10 +156,13 @@ func (g *grading) readThroughGuest(ctx context.Context, s *sandbox, name string)
 	return io.ReadAll(io.LimitReader(file, api.MaxTaskTextBytes+1))
 }
 
-// guardVerdict returns nil under gVisor, whose processes the host does not see.
+// guardVerdict returns nil under gVisor, whose processes the host does not see, and on a rootless node that waives it.
 func (g *grading) guardVerdict(s *sandbox) (*verdict.Guard, error) {
 	if s.runtime() != api.RuntimeNative {
 		return nil, nil
+	}
+	if userns.Rootless() {
+		return nil, g.n.checkCanGuard()
 	}
 	box := s.current.Load().box.(*native.Box)
 	guest, err := box.GuestPID()

@@ -75,16 +75,17 @@ def _usable_program() -> str:
             "    export SANDLOT_URL=http://127.0.0.1:7070\n"
             "    export SANDLOT_API_KEY=$(ssh HOST sudo cat /var/lib/sandlot/api-key)\n",
         )
-    program = find_program()
-    if os.geteuid() != 0:
-        raise ClientError(
-            "host_unsupported",
-            "SANDLOT_URL is not set, and a private node needs root. Run this program with sudo, or start a node:\n"
-            "    export SANDLOT_URL=http://127.0.0.1:7070\n"
-            "    export SANDLOT_API_KEY=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')\n"
-            f"    sudo -b --preserve-env=SANDLOT_API_KEY {shlex.quote(program)} serve\n",
-        )
-    return program
+    return find_program()
+
+
+def _data_directory() -> str:
+    """Return the directory that the program would choose."""
+    if chosen := os.environ.get("SANDLOT_DATA"):
+        return chosen
+    if os.geteuid() == 0:
+        return "/var/lib/sandlot"
+    state = os.environ.get("XDG_STATE_HOME", "")
+    return os.path.join(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "sandlot")
 
 
 class _PrivateNode:
@@ -124,10 +125,12 @@ class _PrivateNode:
                     return str(json.loads(output.readline())["url"])
         with open(log_path, errors="replace") as log:
             said = log.read(4096).strip()
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            said = str(json.loads(said.rpartition("\n")[2])["detail"])
         raise PlatformError(
             "host_unsupported",
             f"the private node did not start: {said}\n"
-            f"This says what the host lacks:\n    sudo {shlex.quote(program)} doctor\n",
+            f"This says what the host lacks:\n    {shlex.quote(program)} doctor\n",
         )
 
     def let_go(self) -> None:
@@ -147,7 +150,7 @@ def _claim_directory() -> tuple[str, IO[bytes], IO[bytes]]:
 
     This process holds the lock on the claim. The watchdog holds the one on the log, until it has cleaned up.
     """
-    parent = os.path.abspath(os.path.join(os.environ.get("SANDLOT_DATA") or "/var/lib/sandlot", "python"))
+    parent = os.path.abspath(os.path.join(_data_directory(), "python"))
     os.makedirs(os.path.dirname(parent), mode=0o700, exist_ok=True)
     for number in itertools.count():
         directory = os.path.join(parent, str(number))

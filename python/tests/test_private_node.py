@@ -126,10 +126,14 @@ class TestRemedies:
         (tmp_path / "sandlot").symlink_to(program())
         assert _program.find_program() == str(tmp_path / "sandlot")
 
-    def test_not_root(self, monkeypatch):
+    def test_not_root(self, monkeypatch, tmp_path):
         monkeypatch.setattr(os, "geteuid", lambda: 1000)
-        with pytest.raises(sandlot.ClientError, match=f"sudo .* {program()} serve"):
-            sandlot.Sandbox.create()
+        monkeypatch.delenv("SANDLOT_DATA", raising=False)
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+        monkeypatch.setenv("SANDLOT_NO_PULL", "perhaps")
+        with pytest.raises(sandlot.PlatformError):
+            sandlot.Client()
+        assert "SANDLOT_NO_PULL must be" in (tmp_path / "sandlot/python/0/node.log").read_text()
 
     def test_not_linux(self, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(sandlot.ClientError, match="export SANDLOT_URL="):

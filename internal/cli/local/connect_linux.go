@@ -3,7 +3,7 @@ package local
 import (
 	"context"
 	"errors"
-	"net"
+	"io"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
@@ -23,7 +23,7 @@ type Connection struct {
 
 	host    *Host // if this process holds the node; otherwise:
 	sockets *socketDir
-	visit   net.Conn
+	visit   io.Closer
 }
 
 // Connect attaches to the holder of cfg.DataDir or, if there is none, becomes it.
@@ -45,6 +45,38 @@ func Connect(ctx context.Context, cfg node.Config) (*Connection, error) {
 			return nil, api.Errorf(api.CodeUnavailable, "another process holds %s and does not answer: %w", cfg.DataDir, attachErr)
 		}
 	}
+}
+
+// ConnectThrough is Connect for a process that cannot hold a node. If there is no holder, start must run Connect
+// in one that can, and keep that connection until release.
+func ConnectThrough(ctx context.Context, dataDir string, start func() (release func(), _ error)) (*Connection, error) {
+	waiting, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if conn, err := Attach(waiting, dataDir); err == nil {
+		return conn, nil
+	}
+	release, err := start()
+	if err != nil {
+		return nil, err
+	}
+	c := &Connection{visit: releaser(release)}
+	if c.sockets, err = openSocketDir(dataDir); err == nil {
+		if c.Client, err = c.sockets.client(); err != nil {
+			c.sockets.close()
+		}
+	}
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return c, nil
+}
+
+type releaser func()
+
+func (r releaser) Close() error {
+	r()
+	return nil
 }
 
 // Attach reaches the holder of dataDir, and fails if there is none.

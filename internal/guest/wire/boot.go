@@ -23,10 +23,11 @@ const (
 	FirstJoinFD = 9
 )
 
-// The guest's arguments are one of these, and the number of files from FirstJoinFD on.
+// The guest's arguments are one of these, and the number of files from FirstJoinFD on. A rootless node adds the number of IDs.
 const (
-	CgroupV1 = "v1"
-	CgroupV2 = "v2"
+	NoCgroups = "none"
+	CgroupV1  = "v1"
+	CgroupV2  = "v2"
 )
 
 // Under the other runtimes they are one of these, and the sandbox's limit on processes. The guest then sets itself up.

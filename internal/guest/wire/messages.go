@@ -113,6 +113,8 @@ type Start struct {
 	Shell string
 	// Filters are seccomp programs for each command, which then has no-new-privileges.
 	Filters []string
+	// Processes is the limit on them, for a guest that has no cgroups.
+	Processes int64
 }
 
 func (*Start) op() op { return opStart }
@@ -127,6 +129,7 @@ func (m *Start) fields(c *codec) {
 	c.bool(&m.Inherited)
 	c.string(&m.Shell)
 	c.strings(&m.Filters)
+	c.int(&m.Processes)
 }
 
 // SetDeadline moves the time at which the guest ends the sandbox by itself. Zero is never.

@@ -67,7 +67,7 @@ func (c *copier) copy(f *file, to string) error {
 }
 
 func (c *copier) copyContents(f *file, at place) error {
-	source, err := f.open(unix.O_RDONLY | unix.O_NOATIME)
+	source, err := f.open(unix.O_RDONLY | unix.O_NOATIME | unix.O_NONBLOCK)
 	if err != nil {
 		return err
 	}

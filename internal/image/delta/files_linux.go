@@ -13,6 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
@@ -82,8 +84,17 @@ func ignoreUnsupported(err error) error {
 	return err
 }
 
+// isUserMark reports whether an attribute steers a rootless node's overlay, which doubles the prefix of a workload's own.
+func isUserMark(xattr string) bool {
+	name, found := strings.CutPrefix(xattr, userns.UserMarks)
+	return found && userns.Rootless() && !strings.HasPrefix(name, "overlay.")
+}
+
 // isWorkloads leaves out the attributes of overlayfs and of the host's security modules.
 func isWorkloads(xattr string) bool {
+	if isUserMark(xattr) {
+		return false
+	}
 	return strings.HasPrefix(xattr, "user.") || strings.HasPrefix(xattr, "system.posix_acl_") || xattr == "security.capability"
 }
 
@@ -94,7 +105,7 @@ func (f *file) target() (string, error) {
 }
 
 func (f *file) contents() (*os.File, error) {
-	fd, err := f.open(unix.O_RDONLY | unix.O_NOATIME)
+	fd, err := f.open(unix.O_RDONLY | unix.O_NOATIME | unix.O_NONBLOCK)
 	if err != nil {
 		return nil, err
 	}

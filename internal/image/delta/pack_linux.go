@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // A pack is one directory exactly as it lies on disk, which a tar cannot be: it has holes, sockets,
@@ -105,6 +108,12 @@ func (p *packer) pack(at place) (err error) {
 	if err != nil {
 		return err
 	}
+	for name, value := range xattrs {
+		if isUserMark(name) {
+			delete(xattrs, name)
+			xattrs[userns.TrustedMarks+strings.TrimPrefix(name, userns.UserMarks)] = value
+		}
+	}
 	return p.out.Encode(step{Op: opAttributes, Path: f.path, Mode: uint32(f.Mode), UID: f.Uid, GID: f.Gid, Atime: f.Atime, Mtime: f.Mtime, Xattrs: xattrs})
 }
 
@@ -113,7 +122,27 @@ func travels(xattr string) bool {
 	if module, isSecurity := strings.CutPrefix(xattr, "security."); isSecurity {
 		return !slices.Contains([]string{"selinux", "ima", "evm"}, module) && !strings.HasPrefix(module, "SMACK")
 	}
-	return isWorkloads(xattr) || strings.HasPrefix(xattr, "trusted.overlay.")
+	return isWorkloads(xattr) || isUserMark(xattr) || strings.HasPrefix(xattr, userns.TrustedMarks)
+}
+
+// withoutRoot fits a step to a rootless node. A pack names overlayfs's marks as root does, whoever made it.
+func (s *step) withoutRoot() error {
+	if _, renamed := s.Xattrs[redirectXattr]; renamed {
+		return api.Errorf(api.CodeHostUnsupported, "it is a renamed directory of the image, which a rootless node cannot show")
+	}
+	if int(max(s.UID, s.GID)) >= userns.Own().Count {
+		return api.Errorf(api.CodeHostUnsupported, "it belongs to %d:%d, and this rootless node has the IDs up to %d", s.UID, s.GID, userns.Own().Count-1)
+	}
+	xattrs := map[string]string{}
+	for name, value := range s.Xattrs {
+		if mark, found := strings.CutPrefix(name, userns.TrustedMarks); found {
+			xattrs[userns.Mark(mark)] = value
+		} else if !isUserMark(name) {
+			xattrs[name] = value
+		}
+	}
+	s.Xattrs = xattrs
+	return nil
 }
 
 func (p *packer) packContents(f *file) error {
@@ -234,6 +263,11 @@ func (u *unpacker) do(s *step) error {
 		}
 		return nil
 	case opAttributes:
+		if userns.Rootless() {
+			if err := s.withoutRoot(); err != nil {
+				return err
+			}
+		}
 		return errors.Join(u.closeFile(), at.setAttributes(s))
 	}
 	return errors.ErrUnsupported

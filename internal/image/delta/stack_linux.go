@@ -11,16 +11,18 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
-const (
-	opaqueXattr   = "trusted.overlay.opaque"
-	redirectXattr = "trusted.overlay.redirect"
-)
+// A rootless node's overlay heeds no redirect, so only root's layers have any.
+const redirectXattr = userns.TrustedMarks + "redirect"
+
+var opaqueXattr = sync.OnceValue(func() string { return userns.Mark("opaque") })
 
 type fileID struct{ device, inode uint64 }
 
@@ -50,7 +52,11 @@ func (p place) at() string {
 
 func (p place) open(flags uint64) (int, error) {
 	how := &unix.OpenHow{Flags: flags | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS}
-	return unix.Openat2(p.layer.fd, p.at(), how)
+	fd, err := unix.Openat2(p.layer.fd, p.at(), how)
+	if errors.Is(err, unix.EPERM) && flags&unix.O_NOATIME != 0 { // the host's file, on a rootless node
+		return p.open(flags &^ unix.O_NOATIME)
+	}
+	return fd, err
 }
 
 // stat returns nil if nothing is there.
@@ -218,8 +224,8 @@ func (s stack) follow(n *node, height int, redirect string) error {
 }
 
 func (f *file) overlayMarks() (opaque bool, redirect string, _ error) {
-	xattrs, err := f.xattrs(func(name string) bool { return name == opaqueXattr || name == redirectXattr })
-	return xattrs[opaqueXattr] == "y", xattrs[redirectXattr], err
+	xattrs, err := f.xattrs(func(name string) bool { return name == opaqueXattr() || name == redirectXattr })
+	return xattrs[opaqueXattr()] == "y", xattrs[redirectXattr], err
 }
 
 // differing returns, in order, the names at which two directories may differ: those in any layer that

@@ -5,6 +5,8 @@ import (
 	"path"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // writer fills a layer that, over the stack before, shows what the stack after does.
@@ -136,7 +138,8 @@ func (w *writer) writeSubdir(dir *draftDir, now, was *node) (err error) {
 	from, known := w.sourcePath(now)
 	source := was
 	if !w.ways[dir.path] && (!was.isDir() || was.shownAt != from) {
-		if source = nil; from != "" {
+		// A rootless node has no redirects, so it copies a directory that has moved.
+		if source = nil; from != "" && !userns.Rootless() {
 			if source, err = w.before.resolve(from); err != nil {
 				return err
 			}
@@ -146,7 +149,7 @@ func (w *writer) writeSubdir(dir *draftDir, now, was *node) (err error) {
 	switch {
 	case !source.isDir():
 		if source, err = nil, w.make(dir); err == nil && was.isDir() {
-			err = at.setXattr(opaqueXattr, "y")
+			err = at.setXattr(opaqueXattr(), "y")
 		}
 	case source != was:
 		if err = w.make(dir); err == nil {

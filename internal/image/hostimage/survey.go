@@ -110,7 +110,7 @@ func (p *Plan) maskState() error {
 	for _, place := range masked {
 		// A link may lead to another place in /usr, which is then the one to mask.
 		resolved, err := filepath.EvalSymlinks(filepath.Join(p.Usr, place))
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, fs.ErrPermission) { // nor could a sandbox get there
 			continue
 		} else if err != nil {
 			return err

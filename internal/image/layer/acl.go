@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 const (
@@ -70,7 +72,7 @@ func decodeACL(value string) ([]aclEntry, error) {
 func encodeACL(entries []aclEntry) string {
 	for i, entry := range entries {
 		if entry.named() {
-			entries[i].ID = uint32(mappable(int(entry.ID)))
+			entries[i].ID = uint32(userns.Owner(int(entry.ID)))
 		}
 	}
 	slices.SortStableFunc(entries, func(a, b aclEntry) int { return cmp.Or(cmp.Compare(a.Tag, b.Tag), cmp.Compare(a.ID, b.ID)) })

@@ -11,11 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
-
-// overflowID stands for an owner that a sandbox's ID range cannot hold.
-const overflowID = 65534
 
 type attributes struct {
 	uid, gid int
@@ -29,8 +26,8 @@ var plainDirectory = attributes{mode: 0o755}
 
 func attributesOf(header *tar.Header) (attributes, error) {
 	attrs := attributes{
-		uid:   mappable(header.Uid),
-		gid:   mappable(header.Gid),
+		uid:   userns.Owner(header.Uid),
+		gid:   userns.Owner(header.Gid),
 		mode:  uint32(header.Mode & 0o7777),
 		mtime: unix.Timespec{Sec: header.ModTime.Unix(), Nsec: int64(header.ModTime.Nanosecond())},
 	}
@@ -44,13 +41,6 @@ func attributesOf(header *tar.Header) (attributes, error) {
 		}
 	}
 	return attrs, settleACLs(attrs.xattrs, header.PAXRecords)
-}
-
-func mappable(id int) int {
-	if id < 0 || id > api.MaxID {
-		return overflowID
-	}
-	return id
 }
 
 // keepsXattr refuses what would steer overlayfs or the host's security modules, and what Linux lacks.
@@ -92,7 +82,7 @@ func (a attributes) isPlainDirectory() bool {
 
 // apply sets the owner first, because that clears setuid bits and file capabilities.
 func (a attributes) apply(dirFD int, name string, kind uint32) error {
-	if err := unix.Fchownat(dirFD, name, a.uid, a.gid, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+	if err := unix.Fchownat(dirFD, name, userns.Owner(a.uid), userns.Owner(a.gid), unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return os.NewSyscallError("chown", err)
 	}
 	if kind != unix.S_IFLNK {

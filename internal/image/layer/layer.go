@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // The bounds on one layer.
@@ -32,10 +33,10 @@ const (
 	whiteoutPrefix = ".wh."
 	reservedPrefix = ".wh..wh."
 	opaqueMarker   = ".wh..wh..opq"
-
-	opaqueXattr = "trusted.overlay.opaque"
-	originXattr = "trusted.overlay.origin"
 )
+
+func opaqueXattr() string { return userns.Mark("opaque") }
+func originXattr() string { return userns.Mark("origin") }
 
 // Facts is what stacking a layer needs to know beyond its directory.
 type Facts struct {
@@ -95,7 +96,7 @@ func entryError(name string, err error) error {
 		return invalid("%w", err)
 	case unix.EPERM, unix.EOPNOTSUPP, unix.ENOSYS:
 		return api.Errorf(api.CodeHostUnsupported,
-			"%w (the store needs root, and a filesystem with extended attributes and ACLs that is not itself an overlay)", err)
+			"%w (the store needs a filesystem with extended attributes and ACLs that is not itself an overlay)", err)
 	}
 	return err
 }

@@ -130,7 +130,7 @@ func TestUnpackKeepsHoles(t *testing.T) {
 }
 
 func TestUnpackDropsWhatCouldSteerTheHost(t *testing.T) {
-	dropped := []string{opaqueXattr, "trusted.overlay.redirect", "trusted.other", "user.overlay.opaque", "security.selinux", "com.apple.quarantine"}
+	dropped := []string{opaqueXattr(), "trusted.overlay.redirect", "trusted.other", "user.overlay.opaque", "security.selinux", "com.apple.quarantine"}
 	marked := it.Dir("d")
 	for _, name := range dropped {
 		marked = marked.WithXattr(name, "y")

@@ -62,7 +62,7 @@ func readObject(layerDir, p string) (*object, error) {
 	case unix.S_IFLNK:
 		o.target, err = readLink(fd, "")
 	case unix.S_IFDIR:
-		_, err = unix.Getxattr(fdPath(fd), opaqueXattr, nil)
+		_, err = unix.Getxattr(fdPath(fd), opaqueXattr(), nil)
 		if o.opaque = err == nil; errors.Is(err, unix.ENODATA) {
 			err = nil
 		}

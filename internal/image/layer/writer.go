@@ -249,13 +249,13 @@ func (w *writer) markDirectory(dir *directory) error {
 		return err
 	}
 	if dir.opaque && dir != w.root {
-		if err := setXattr(fd, ".", opaqueXattr, "y"); err != nil {
+		if err := setXattr(fd, ".", opaqueXattr(), "y"); err != nil {
 			return err
 		}
 	}
 	// Overlayfs lists the whiteouts of a directory that merges with no other, unless it has an origin.
 	if dir.whiteouts && dir != w.root {
-		if err := setXattr(fd, ".", originXattr, ""); err != nil {
+		if err := setXattr(fd, ".", originXattr(), ""); err != nil {
 			return err
 		}
 	}

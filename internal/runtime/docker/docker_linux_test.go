@@ -32,7 +32,7 @@ var gaps = testenv.Gaps{
 	"the disk is the engine's":                             {"FullDisk", "UsageCountsTheDisk", "DfShowsTheLimits", "OnlyTheSandboxOverQuotaIsFull"},
 	"the host image's /usr is read-only":                   {"PlainShWorksToo", "WritesToTheHostsProgramsStayToo"},
 	"its users are the host's":                             {"EachHasItsOwnUsersAndCgroups", "HostIDsAreDisjoint", "PerUserQuotasAreNotShared", "DevicesCannotBeMade"},
-	"the guest shares the workload's limits":               {"TheGuestCannotBeStarved", "ProcessesAreCountedExactly", "TheGuestOutlivesFullMemory"},
+	"the guest shares the workload's limits":               {"TheGuestKeepsItsMemoryScore", "TheGuestCannotBeStarved", "ProcessesAreCountedExactly", "TheGuestOutlivesFullMemory"},
 	"the engine's overlay copies a directory to rename it": {"AnImagesDirectoryCanBeRenamed"},
 	"the engine's filter refuses it":                       {"AddressesCanBeFixed"},
 	"/sys lists the host's CPUs":                           {"PythonSeesItsCPUs"},

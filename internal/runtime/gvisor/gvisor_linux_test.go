@@ -22,7 +22,7 @@ var gaps = testenv.Gaps{
 		"KernelFilesAreMaskedOrReadOnly", "LeavingAChrootLeadsNowhere", "DestroyEndsEveryProcess",
 	},
 	"it always has a network device":             {"NoRouteLeadsOut"},
-	"the guest shares the workload's limits":     {"TheGuestCannotBeStarved", "TheGuestsFilesAreHidden", "ProcessesAreCountedExactly"},
+	"the guest shares the workload's limits":     {"TheGuestKeepsItsMemoryScore", "TheGuestCannotBeStarved", "TheGuestsFilesAreHidden", "ProcessesAreCountedExactly"},
 	"it shows no cgroups":                        {"CgroupFilesShowTheLimits", "TheLimitIsWhereProcSelfCgroupPoints"},
 	"running out of memory ends the sandbox":     {"AMemoryKillDiffersFromAnExitAndASignal", "ManyHogsKillOnlyThemselves", "TheGuestOutlivesFullMemory"},
 	"it lets signals reach process 1":            {"SignalsMissTheGuest"},

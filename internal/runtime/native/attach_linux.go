@@ -43,6 +43,7 @@ func (b *Box) attach(spec Spec) error {
 	steps := []step{
 		{"stage the disk", a.stageDisk},
 		{"stage the layers", func() error { return a.stageStack(spec) }},
+		{"clone /usr", func() error { return a.cloneUsr(spec) }},
 		{"mount the root", func() error { return a.mountOverlay(spec.KeepLinks) }},
 		{"mount the data sets", func() error { return a.mountDatasets(spec.Datasets) }},
 		{"clear the stage", a.clearStage},
@@ -55,6 +56,7 @@ func (b *Box) attach(spec Spec) error {
 		}},
 		{"attach the shell", func() error { return a.attachShell(spec.Shell) }},
 		{"attach the root", a.attachRoot},
+		{"attach /usr", a.attachUsr},
 	}
 	if len(spec.Volumes) > 0 || spec.WithCLI {
 		if err := b.runStage("attach_volumes",
@@ -81,6 +83,7 @@ type attachment struct {
 	parents map[string]int // the staged directories of layers
 	root    int
 	shell   int
+	usr     int // see cloneUsr
 
 	hostMounts []hostMount
 }
@@ -101,7 +104,7 @@ func (a *attachment) close() {
 
 // mapped adds the sandbox's ID mapping to a private mount's flags. Under gVisor the host's kernel sees no ID of the workload's, and there is none.
 func (a *attachment) mapped(flags uint64) *unix.MountAttr {
-	if a.box.gvisor {
+	if a.box.gvisor || a.box.rt.rootless {
 		return &unix.MountAttr{Attr_set: flags, Propagation: unix.MS_PRIVATE}
 	}
 	return &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP | flags, Propagation: unix.MS_PRIVATE, Userns_fd: uint64(a.userNS)}
@@ -112,7 +115,7 @@ func (a *attachment) owner() int {
 	if a.box.gvisor {
 		return 0
 	}
-	return a.box.ids.root()
+	return a.box.rootID()
 }
 
 // stage attaches a mount with the sandbox's ID mapping, so that the disk holds the image's own IDs.
@@ -204,12 +207,14 @@ func (a *attachment) mountOverlay(keepLinks bool) error {
 	slices.Reverse(a.layers)
 	disk := strconv.Itoa(a.box.disk.Mount)
 	// Volatile makes fsync free: the disk does not outlive the host's uptime anyway.
-	options := "lowerdir=" + strings.Join(a.layers, ":") + ",upperdir=" + disk + "/upper,workdir=" + disk + "/work" +
-		",redirect_dir=on,metacopy=off,xino=auto,volatile,index="
-	if keepLinks {
-		options += "on"
-	} else {
-		options += "off"
+	options := "lowerdir=" + strings.Join(a.layers, ":") + ",upperdir=" + disk + "/upper,workdir=" + disk + "/work,metacopy=off,xino=auto,volatile"
+	switch {
+	case a.box.rt.rootless: // the kernel gives it neither redirects nor an index
+		options += ",userxattr,index=off"
+	case keepLinks:
+		options += ",redirect_dir=on,index=on"
+	default:
+		options += ",redirect_dir=on,index=off"
 	}
 	if len(options) >= unix.Getpagesize() {
 		return api.Errorf(api.CodeInvalidImage, "%d layers are more than one root can hold", len(a.layers)-1)

@@ -19,6 +19,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/cgroup"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/seccomp"
 	"github.com/sandlot-rl/sandlot/internal/spawn"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // step is a part of making a box. What it makes, it notes in the box, so that Destroy can undo it.
@@ -72,14 +73,16 @@ func (r *Runtime) newBlankIn(ctx context.Context, network int, resources Resourc
 	err = b.runStage("blank_cgroups",
 		step{"make the cgroups", b.makeCgroups},
 		step{"claim host IDs", func() (err error) {
-			b.ids, err = r.ids.claim()
+			if !r.rootless {
+				b.ids, err = r.ids.claim()
+			}
 			return err
 		}},
 		step{"delegate the cgroups", func() (err error) {
 			if b.group.V2() {
 				cgroupNS, err = b.group.OpenNamespace()
 			}
-			return errors.Join(err, b.group.Delegate(b.ids.root()))
+			return errors.Join(err, b.group.Delegate(b.rootID()))
 		}},
 		step{"set the limits", func() error { return b.group.SetLimits(cgroup.Limits{}, resources.Limits) }},
 		step{"pin the cgroups", b.pin},
@@ -105,7 +108,15 @@ func (b *Box) startGuest(cgroupNS, network int, cookie uint64) error {
 	if err != nil {
 		return err
 	}
-	s := newSetup(b, cgroupNS, network, filter)
+	filters := [][]unix.SockFilter{filter}
+	if userns.Own().Count == 1 {
+		shield, err := seccomp.OwnLimitsOnly()
+		if err != nil {
+			return err
+		}
+		filters = [][]unix.SockFilter{shield, filter}
+	}
+	s := newSetup(b, cgroupNS, network, filters)
 	if b.rt.cfg.breakScript != nil {
 		b.rt.cfg.breakScript(&s.Script)
 	}
@@ -129,7 +140,10 @@ func (b *Box) startGuest(cgroupNS, network int, cookie uint64) error {
 		b.guest, err = openProcess(pid)
 	}
 	if err == nil {
-		err = writeIDMaps(pid, b.ids)
+		err = b.writeIDMaps(pid)
+	}
+	if err == nil && b.group.Plain() {
+		err = b.group.NoteGuest(pid)
 	}
 	if err != nil {
 		_ = unix.Kill(pid, unix.SIGKILL) // our own unreaped child
@@ -153,9 +167,14 @@ func futex(word *uint32, op, value uintptr) {
 	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), op, value, 0, 0, 0)
 }
 
-func writeIDMaps(pid int, ids idRange) error {
-	mapping := fmt.Appendf(nil, "0 %d %d\n", ids.root(), idsPerRange)
-	for _, name := range [...]string{"/uid_map", "/gid_map"} {
+func (b *Box) writeIDMaps(pid int) error {
+	uids := fmt.Sprintf("0 %d %d\n", b.rootID(), idsPerRange)
+	gids := uids
+	if b.rt.rootless {
+		uids, gids = userns.Own().Mirrors()
+	}
+	for _, file := range [...][2]string{{"/uid_map", uids}, {"/gid_map", gids}} {
+		name, mapping := file[0], []byte(file[1])
 		fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 		if err == nil {
 			_, err = unix.Write(fd, mapping)

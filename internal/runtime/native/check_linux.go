@@ -11,6 +11,8 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/cgroup"
+	"github.com/sandlot-rl/sandlot/internal/runtime/rootless"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // The protections that an operator can waive by name.
@@ -30,6 +32,10 @@ type Check struct {
 	Found  string `json:"found"`
 	Remedy string `json:"remedy,omitempty"`
 	Waived bool   `json:"waived,omitempty"`
+	// Waiver is the name under which a node goes without it, if one can.
+	Waiver string `json:"waiver,omitempty"`
+	// Optional says that a node starts without it, and refuses only what needs it.
+	Optional bool `json:"optional,omitempty"`
 }
 
 type requirement struct {
@@ -37,13 +43,18 @@ type requirement struct {
 	probe                func() (found string, err error)
 }
 
+var (
+	kernelRequirement  = requirement{"kernel", "", "boot Linux 6.1 or later", probeKernel}
+	seccompRequirement = requirement{"seccomp", "", "boot a kernel built with CONFIG_SECCOMP_FILTER", probeSeccomp}
+	ptraceRequirement  = requirement{"ptrace scope", "", "set kernel.yama.ptrace_scope to 2 or less, and reboot", probePtraceScope}
+)
+
 var requirements = []requirement{
-	{"root", "", "run it with sudo; in a container, give it --privileged", probeRoot},
-	{"kernel", "", "boot Linux 6.1 or later", probeKernel},
+	{"root", "", "in a container, give it --privileged; or run it as an ordinary user", probeRoot},
+	kernelRequirement,
 	{"user namespaces", "", "run `sysctl -w user.max_user_namespaces=100000`", probeUserNamespaces},
-	{"ID ranges", "", "run the node outside any user namespace", probeIDs},
-	{"seccomp", "", "boot a kernel built with CONFIG_SECCOMP_FILTER", probeSeccomp},
-	{"ptrace scope", "", "set kernel.yama.ptrace_scope to 2 or less, and reboot", probePtraceScope},
+	seccompRequirement,
+	ptraceRequirement,
 	{"overlayfs", "", "run `modprobe overlay`", probeFilesystem("overlay")},
 	{"loop devices", WaiveDiskQuota, "run `modprobe loop`", probeLoop},
 	{"ext4", WaiveDiskQuota, "run `modprobe ext4`", probeFilesystem("ext4")},
@@ -55,16 +66,24 @@ var requirements = []requirement{
 // CheckHost probes everything that the runtime needs. It is quick, and changes nothing.
 func CheckHost(waivers []string) []Check {
 	var checks []Check
+	needs, known := requirements, slices.Concat(waivable, rootlessWaivable)
+	if userns.Unprivileged() {
+		needs = rootlessRequirements(waivers)
+	}
 	for _, name := range waivers {
-		if !slices.Contains(waivable, name) {
-			checks = append(checks, Check{Name: "waivers", Found: fmt.Sprintf("%q cannot be waived", name), Remedy: "choose from " + strings.Join(waivable, ", ")})
+		if !slices.Contains(known, name) {
+			checks = append(checks, Check{Name: "waivers", Found: fmt.Sprintf("%q cannot be waived", name), Remedy: "choose from " + strings.Join(known, ", ")})
 		}
 	}
-	for _, need := range requirements {
+	for _, need := range needs {
 		found, err := need.probe()
 		check := Check{Name: need.name, OK: err == nil, Found: found, Waived: need.waiver != "" && slices.Contains(waivers, need.waiver)}
+		check.Waiver, check.Optional = need.waiver, need.waiver == WaiveVerdictGuard
 		if err != nil {
 			check.Found, check.Remedy = err.Error(), need.remedy
+			if obstacle, ok := errors.AsType[*rootless.Obstacle](err); ok {
+				check.Remedy = obstacle.Remedy
+			}
 			if need.waiver != "" {
 				check.Remedy += ", or go without by --waive " + need.waiver
 			}
@@ -76,18 +95,16 @@ func CheckHost(waivers []string) []Check {
 
 // RequireHost returns an error, with the remedy, for the first check that fails and is not waived.
 func RequireHost(waivers []string) error {
-	for _, check := range CheckHost(waivers) {
-		if !check.OK && !check.Waived {
+	checks := CheckHost(waivers)
+	for _, check := range checks {
+		if !check.OK && !check.Waived && (check.Waiver == "" || !userns.Unprivileged()) {
 			return api.Errorf(api.CodeHostUnsupported, "this host cannot run sandboxes (%s: %s): %s", check.Name, check.Found, check.Remedy)
 		}
 	}
-	return nil
+	return requireWaivers(checks, waivers)
 }
 
 func probeRoot() (string, error) {
-	if os.Geteuid() != 0 {
-		return "", fmt.Errorf("running as user %d", os.Geteuid())
-	}
 	var sets [2]unix.CapUserData
 	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {
 		return "", err
@@ -126,14 +143,6 @@ func probeUserNamespaces() (string, error) {
 	return "up to " + limit, err
 }
 
-func probeIDs() (string, error) {
-	mapping, err := readSetting("/proc/self/uid_map")
-	if err == nil && mapping != "0 0 4294967295" {
-		err = fmt.Errorf("only these IDs are mapped: %s", mapping)
-	}
-	return fmt.Sprintf("%d for each sandbox, from %d", idsPerRange, firstHostID), err
-}
-
 func probeSeccomp() (string, error) {
 	// With filters built in, the kernel gets as far as the null program.
 	if err := unix.Prctl(unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, 0, 0, 0); !errors.Is(err, unix.EFAULT) {
@@ -146,7 +155,7 @@ func probePtraceScope() (string, error) {
 	if scope, _ := readSetting("/proc/sys/kernel/yama/ptrace_scope"); scope == "3" {
 		return "", errors.New("at 3, not even root can take a guest's control channel")
 	}
-	return "root can reach its guests", nil
+	return "the node can reach its guests", nil
 }
 
 func probeFilesystem(name string) func() (string, error) {

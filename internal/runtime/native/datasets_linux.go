@@ -43,7 +43,11 @@ func (a *attachment) mountDataset(dirs []string) (int, error) {
 		}
 	}
 	slices.Reverse(a.layers)
-	options := "lowerdir=" + strings.Join(a.layers, ":") + ",redirect_dir=follow,metacopy=off,xino=auto"
+	marks := "redirect_dir=follow"
+	if a.box.rt.rootless {
+		marks = "userxattr"
+	}
+	options := "lowerdir=" + strings.Join(a.layers, ":") + ",metacopy=off,xino=auto," + marks
 	if len(options) >= unix.Getpagesize() {
 		return -1, api.Errorf(api.CodeInvalidImage, "%d layers are more than one mount can hold", len(dirs))
 	}

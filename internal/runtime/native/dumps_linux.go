@@ -65,6 +65,9 @@ func mountKey(index int) string { return "m" + strconv.Itoa(index) }
 
 // CheckCRIU says why Checkpoint and Restore cannot work, if so.
 func (r *Runtime) CheckCRIU() error {
+	if r.rootless {
+		return NeedsRoot("memory snapshots or hibernation")
+	}
 	_, err := r.criu.Find()
 	return err
 }

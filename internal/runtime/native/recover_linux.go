@@ -46,7 +46,7 @@ func (r *Runtime) Reclaimed() int { return r.reclaimed }
 
 // adopt returns no box and no error for a sandbox that is dead or does not answer.
 func (r *Runtime) adopt(ctx context.Context, state State) (*Box, error) {
-	if state.Root == nil || state.IDRange < 0 && !state.GVisor || state.IDRange >= rangeCount {
+	if state.Root == nil || state.IDRange < 0 && !state.GVisor && !r.rootless || state.IDRange >= rangeCount {
 		return nil, fmt.Errorf("the record of box %q is damaged", state.Name)
 	}
 	b := r.newBox(state.Root.Group(state.Name))

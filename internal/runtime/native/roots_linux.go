@@ -11,7 +11,10 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/cgroup"
 )
 
-const rootListVersion = 1
+const (
+	rootListVersion = 1
+	rootsFile       = "cgroups.json"
+)
 
 // rootList remembers every cgroup root that may hold sandboxes of this node. A run makes its root
 // under its own cgroup, which need not be the last run's.
@@ -23,8 +26,7 @@ type rootList struct {
 	current *cgroup.Root
 }
 
-// openRoots notes the new root before it makes it, so that no crash can hide one.
-func openRoots(path string, host *cgroup.Host, name string, controllers []string) (*rootList, error) {
+func readRoots(path string) (*rootList, error) {
 	list := &rootList{path: path}
 	data, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -33,6 +35,15 @@ func openRoots(path string, host *cgroup.Host, name string, controllers []string
 	// Only a power cut can garble the file, and no cgroup survives one.
 	if json.Unmarshal(data, list) == nil && list.Version > rootListVersion {
 		return nil, fmt.Errorf("%s has format %d, from a newer Sandlot", path, list.Version)
+	}
+	return list, nil
+}
+
+// openRoots notes the new root before it makes it, so that no crash can hide one.
+func openRoots(path string, host *cgroup.Host, name string, controllers []string) (*rootList, error) {
+	list, err := readRoots(path)
+	if err != nil {
+		return nil, err
 	}
 	if list.current, err = host.PlanRoot(name, controllers); err != nil {
 		return nil, err

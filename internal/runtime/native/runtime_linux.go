@@ -22,6 +22,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/cgroup"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/criu"
 	"github.com/sandlot-rl/sandlot/internal/spawn"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // Config configures a Runtime.
@@ -39,6 +40,8 @@ type Config struct {
 	CRIUPath string
 	// RunscPath is gVisor's program. The default is runsc on PATH.
 	RunscPath string
+	// UsrLayer, on a rootless node, is the layer in which the host's /usr is mounted.
+	UsrLayer string
 	// Encrypt gives each disk a key of its own, which only the kernel holds.
 	Encrypt  bool
 	PoolSize int
@@ -90,6 +93,7 @@ type SavedLayer struct {
 // Runtime makes and adopts boxes. It is safe for concurrent use.
 type Runtime struct {
 	cfg      Config
+	rootless bool
 	host     *cgroup.Host
 	roots    *rootList
 	ids      *idRanges
@@ -118,7 +122,7 @@ type Runtime struct {
 
 // Open starts a runtime on a host that RequireHost has passed. Call Recover next.
 func Open(cfg Config) (_ *Runtime, err error) {
-	r := &Runtime{cfg: cfg, guestFD: -1, baseNS: -1, crowdedAbove: crowdedAbove, boxes: map[*Box]struct{}{}, owned: map[string]*Box{}}
+	r := &Runtime{cfg: cfg, rootless: userns.Rootless(), guestFD: -1, baseNS: -1, crowdedAbove: crowdedAbove, boxes: map[*Box]struct{}{}, owned: map[string]*Box{}}
 	r.criu.Path, r.restored.byDigest = cfg.CRIUPath, map[string]int{}
 	r.cli = openCLI(cfg.CLIPath, filepath.Join(cfg.Dir, "cli"), filepath.Join(cfg.Dir, "platform", "cli"))
 	defer func() {
@@ -126,7 +130,7 @@ func Open(cfg Config) (_ *Runtime, err error) {
 			err = errors.Join(err, r.release())
 		}
 	}()
-	if r.host, err = cgroup.Detect(); err != nil {
+	if r.host, err = r.findCgroups(); err != nil {
 		return nil, err
 	}
 	for _, dir := range []string{r.stageDir(), r.disksDir()} {
@@ -140,7 +144,7 @@ func Open(cfg Config) (_ *Runtime, err error) {
 	if r.guestFD, err = sealGuest(cfg.GuestPath); err != nil {
 		return nil, err
 	}
-	if r.roots, err = openRoots(filepath.Join(cfg.Dir, "cgroups.json"), r.host, r.cgroupName(), r.hierarchies()); err != nil {
+	if r.roots, err = openRoots(filepath.Join(cfg.Dir, rootsFile), r.host, r.cgroupName(), r.hierarchies()); err != nil {
 		return nil, api.Errorf(api.CodeHostUnsupported, "make the node's cgroups (see `sandlot doctor`): %w", err)
 	}
 	if r.ids, err = openIDRanges(cfg.ClaimsDir, r.roots.current.Dirs[cgroup.PIDs]); err != nil {
@@ -192,7 +196,7 @@ func (r *Runtime) observe(stage string, began time.Time) {
 	}
 }
 
-// Cgroups returns "v1" or "v2".
+// Cgroups returns "v1", "v2" or "none".
 func (r *Runtime) Cgroups() string { return r.host.Version() }
 
 // PoolReady returns how many blanks are waiting.

@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/guest/wire"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/cgroup"
 	"github.com/sandlot-rl/sandlot/internal/spawn"
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // hostname is the same everywhere, so that one shared layer can hold /etc/hosts and a command's
@@ -33,15 +33,16 @@ type setup struct {
 
 	guest, dev, bootID uintptr
 	views              []view
+	devices            []view // the host's, where none can be made
 }
 
-// view is a cgroup that the sandbox sees, read-only.
+// view is a mount of the host's that the sandbox sees.
 type view struct {
 	mount  uintptr
 	target string
 }
 
-func newSetup(b *Box, cgroupNS, network int, filter []unix.SockFilter) *setup {
+func newSetup(b *Box, cgroupNS, network int, filters [][]unix.SockFilter) *setup {
 	s := &setup{box: b, alive: 1}
 	s.DropFiles()
 	s.openGuestFiles()
@@ -57,7 +58,7 @@ func newSetup(b *Box, cgroupNS, network int, filter []unix.SockFilter) *setup {
 	s.mountProc()
 	s.mountSys()
 	s.openChannel()
-	s.confine(filter)
+	s.confine(filters)
 	s.execGuest()
 	return s
 }
@@ -70,7 +71,11 @@ func (s *setup) openGuestFiles() {
 		s.Open("hold a descriptor's place", unix.SYS_DUP, 0)
 	}
 	// A mount of its own, so that ".." leads nowhere.
-	s.cloneMount(group.WorkDir(cgroup.PIDs), 0)
+	if group.Plain() {
+		s.OpenPath(os.DevNull, unix.O_RDONLY)
+	} else {
+		s.cloneMount(group.WorkDir(cgroup.PIDs), 0)
+	}
 	events, peak := group.MemoryFiles()
 	s.OpenPath(events, unix.O_RDONLY)
 	s.OpenPath(peak, unix.O_RDONLY)
@@ -91,6 +96,9 @@ func (s *setup) cloneMount(path string, flags uint64) uintptr {
 func (s *setup) openCgroupViews() {
 	const flags = unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOEXEC
 	group := s.box.group
+	if group.Plain() {
+		return
+	}
 	if group.V2() {
 		s.views = []view{{s.cloneMount(group.WorkDir(cgroup.PIDs), flags), ""}}
 		return
@@ -112,7 +120,7 @@ var devices = []struct {
 // makeDev makes the tmpfs of /dev and /dev/shm: one for both, as each superblock on the host slows
 // the removal of every memory cgroup. Its devices work because the host's root mounts it.
 func (s *setup) makeDev() {
-	root := s.box.ids.root()
+	root := s.box.rootID()
 	fs := s.Open("open tmpfs", unix.SYS_FSOPEN, s.String("tmpfs"), 0)
 	for _, option := range [][2]string{
 		{"source", "tmpfs"}, {"mode", "755"}, {"uid", strconv.Itoa(root)}, {"gid", strconv.Itoa(root)},
@@ -126,6 +134,12 @@ func (s *setup) makeDev() {
 	s.Call("clear the umask", unix.SYS_UMASK, 0)
 	for _, device := range devices {
 		name := s.String(device.name)
+		if s.box.rt.rootless {
+			// Device 0:0 is the one that anybody may make, and listings then give the right type.
+			s.Call("make /dev/"+device.name, unix.SYS_MKNODAT, s.dev, name, unix.S_IFCHR|0o666, 0)
+			s.devices = append(s.devices, view{s.cloneMount("/dev/"+device.name, unix.MOUNT_ATTR_RDONLY), "/dev/" + device.name})
+			continue
+		}
 		s.Call("make /dev/"+device.name, unix.SYS_MKNODAT, s.dev, name, unix.S_IFCHR|0o666, uintptr(unix.Mkdev(device.major, device.minor)))
 		s.Call("chown /dev/"+device.name, unix.SYS_FCHOWNAT, s.dev, name, uintptr(root), uintptr(root), 0)
 	}
@@ -142,7 +156,9 @@ func (s *setup) enterNamespaces(cgroupNS, network int) {
 	if s.box.group.V2() {
 		s.join(cgroupNS, unix.CLONE_NEWCGROUP)
 	} else {
-		s.WriteFile(s.box.group.GuestDir()+"/tasks", "0")
+		if !s.box.group.Plain() {
+			s.WriteFile(s.box.group.GuestDir()+"/tasks", "0")
+		}
 		clone.Flags |= unix.CLONE_NEWCGROUP
 	}
 	if s.box.sharesNetwork {
@@ -156,7 +172,7 @@ func (s *setup) enterNamespaces(cgroupNS, network int) {
 	s.join(s.box.rt.baseNS, unix.CLONE_NEWNS)
 	// The kernel charges a namespace's queued signals, message queues and inotify watches to the user
 	// who made it. Were that root, all sandboxes would share one quota with the host's daemons.
-	s.Call("become the namespaces' owner", unix.SYS_SETRESUID, ^uintptr(0), uintptr(s.box.ids.root()), ^uintptr(0))
+	s.Call("become the namespaces' owner", unix.SYS_SETRESUID, ^uintptr(0), uintptr(s.box.rootID()), ^uintptr(0))
 	header, sets := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, new([2]unix.CapUserData)
 	_ = unix.Capget(header, &sets[0]) // with none, the clone may be refused
 	s.Call("keep root's capabilities", unix.SYS_CAPSET, spawn.Pointer(&s.Script, header), spawn.Pointer(&s.Script, sets))
@@ -171,13 +187,18 @@ func (s *setup) join(namespace int, kind uintptr) {
 
 const futexWait, futexWake = 0, 1
 
+// lastID is the highest in a sandbox.
+func lastID() int { return userns.Own().Count - 1 }
+
 func (s *setup) becomeSandboxRoot() {
 	// If the node dies before it opens the gate, the IDs stay unmapped and the next call fails.
 	s.Try(unix.SYS_FUTEX, spawn.Pointer(&s.Script, &s.gate), futexWait, 0, spawn.Pointer(&s.Script, &unix.Timespec{Sec: 30}))
-	s.Call("drop the host's groups", unix.SYS_SETGROUPS, 0, 0)
+	if lastID() > 0 { // with one ID the kernel forbids it
+		s.Call("drop the host's groups", unix.SYS_SETGROUPS, 0, 0)
+	}
 	// prlimit lets a process at any other whose real and effective IDs all equal its own. These two
 	// differ, so the guest's limits are out of every workload's reach.
-	s.Call("set the group", unix.SYS_SETRESGID, api.MaxID, 0, 0)
+	s.Call("set the group", unix.SYS_SETRESGID, uintptr(lastID()), 0, 0)
 	s.Call("set the user", unix.SYS_SETRESUID, 0, 0, 0)
 	s.Call("leave the node's session", unix.SYS_SETSID)
 	s.Try(unix.SYS_KEYCTL, unix.KEYCTL_JOIN_SESSION_KEYRING, 0) // a kernel may have no keyrings
@@ -209,8 +230,13 @@ func (s *setup) execGuest() {
 	version := wire.CgroupV1
 	if s.box.group.V2() {
 		version = wire.CgroupV2
+	} else if s.box.group.Plain() {
+		version = wire.NoCgroups
 	}
 	argv := []string{"sandlot-guest", version, strconv.Itoa(len(s.box.group.FlatDirs()))}
+	if s.box.rt.rootless {
+		argv = append(argv, strconv.Itoa(lastID()+1))
+	}
 	// Go's monitor thread would wake every 20 µs while there is work.
 	s.Call("let timers be late", unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(2*time.Millisecond))
 	s.Call("run the guest", unix.SYS_EXECVEAT, s.guest, s.String(""), s.Strings(argv), s.Strings(wire.GuestEnv), unix.AT_EMPTY_PATH)
@@ -244,15 +270,17 @@ var lastCapability = sync.OnceValue(func() int {
 })
 
 // confine leaves no_new_privs off, which sudo needs; the user namespace bounds what setuid can give.
-func (s *setup) confine(filter []unix.SockFilter) {
+func (s *setup) confine(filters [][]unix.SockFilter) {
 	// At execve root gets the bounding set.
 	for capability := range lastCapability() + 1 {
 		if uint64(workloadCapabilities|1<<wire.GuestMark)&(1<<capability) == 0 {
 			s.Call("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, uintptr(capability))
 		}
 	}
-	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	s.Call("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, spawn.Pointer(&s.Script, program))
+	for _, filter := range filters {
+		program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+		s.Call("install the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, spawn.Pointer(&s.Script, program))
+	}
 }
 
 // existing returns those of the names that this kernel has in /proc.

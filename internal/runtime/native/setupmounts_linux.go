@@ -7,7 +7,6 @@ import (
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
-	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/cgroup"
 	"github.com/sandlot-rl/sandlot/internal/spawn"
 )
@@ -40,8 +39,12 @@ func (s *setup) mountDev() {
 		s.Call("link /dev/"+name, unix.SYS_SYMLINKAT, s.String(target), s.dev, s.String(name))
 	}
 	s.place(s.dev, "/dev")
+	for _, device := range s.devices {
+		s.place(device.mount, device.target)
+	}
+	const ttyGroup = 5
 	// Terminals come from one pool for the whole host, so each sandbox gets a share.
-	s.mount("devpts", "/dev/pts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,gid=5,max=256")
+	s.mount("devpts", "/dev/pts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=256,gid="+strconv.Itoa(min(ttyGroup, lastID())))
 	s.makeBootID()
 	s.mount("mqueue", "/dev/mqueue", inert, "")
 	s.bind(baseStage+"/dev/shm", "/dev/shm")
@@ -66,7 +69,7 @@ var (
 // networkSettings let any user ping and listen on a low port, as under Docker. Root is the sandbox's, as the writer sees it.
 func networkSettings(root int) [2][2]string {
 	return [...][2]string{
-		{"/proc/sys/net/ipv4/ping_group_range", strconv.Itoa(root) + " " + strconv.Itoa(root+api.MaxID)},
+		{"/proc/sys/net/ipv4/ping_group_range", strconv.Itoa(root) + " " + strconv.Itoa(root+lastID())},
 		{"/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"},
 	}
 }

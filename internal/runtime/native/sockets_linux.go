@@ -113,8 +113,8 @@ func (m *Mirror) Dial(client *net.UnixConn) (server net.Conn, _ error) {
 		return nil, errors.Join(errors.New("the client is unknown"), err)
 	}
 	var from, to int
-	if err := errors.Join(m.from.withGuest(func(*process) error { from = m.from.ids.root(); return nil }),
-		m.to.withGuest(func(*process) error { to = m.to.ids.root(); return nil })); err != nil {
+	if err := errors.Join(m.from.withGuest(func(*process) error { from = m.from.rootID(); return nil }),
+		m.to.withGuest(func(*process) error { to = m.to.rootID(); return nil })); err != nil {
 		return nil, err
 	}
 	uid, gid := int(peer.Uid)-from, int(peer.Gid)-from

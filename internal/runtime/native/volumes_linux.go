@@ -31,10 +31,12 @@ func (a *attachment) cloneVolumes(volumes Volumes) error {
 		if v.ReadOnly {
 			attr.Attr_set |= unix.MOUNT_ATTR_RDONLY
 		}
-		err := a.clone(v.source, "", attr, v.Path)
-		if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EPERM) {
+		switch err := a.clone(v.source, "", attr, v.Path); {
+		case errors.Is(err, unix.EINVAL) && a.box.rt.rootless:
+			return api.Errorf(api.CodeHostUnsupported, "%q has mounts beneath it, which a rootless node cannot leave out: %w", v.HostPath, err)
+		case errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EPERM):
 			return api.Errorf(api.CodeHostUnsupported, "the filesystem of %q gives no ID-mapped mount, as ext4, XFS and btrfs do: %w", v.HostPath, err)
-		} else if err != nil {
+		case err != nil:
 			return fmt.Errorf("%q: %w", v.HostPath, err)
 		}
 	}
@@ -101,7 +103,7 @@ type mountPoints struct {
 	linksLeft int
 }
 
-var errReservedPlace = api.Errorf(api.CodeInvalidPath, "a link leads it to / or into /proc, /sys or /dev")
+var errReservedPlace = api.Errorf(api.CodeInvalidPath, "a link leads it to / or into /proc, /sys, /dev or a read-only /usr")
 
 func (p *mountPoints) attach(m hostMount) error {
 	source, err := identify(m.fd)

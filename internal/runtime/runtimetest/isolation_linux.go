@@ -48,7 +48,7 @@ import ctypes, os, resource
 libc = ctypes.CDLL(None, use_errno=True)
 def ptrace(thread):
     if libc.ptrace(0x4206, thread, 0, 0) < 0: raise PermissionError
-for group in (0, 262143):
+for group in {0, min(262143, sum(map(int, open("/proc/self/gid_map").read().split()[2::3])) - 1)}:
     os.setresgid(group, group, group)
     for thread in map(int, os.listdir("/proc/1/task")):
         for name, attempt in {`+attempts+`}.items():
@@ -170,9 +170,11 @@ print(os.path.samestat(root, os.stat("/")), os.path.samestat(root, os.stat("/.."
     "limit": lambda t: resource.prlimit(t, resource.RLIMIT_NOFILE, (0, 0))`)
 		b.want("kill -9 -1; echo alive", "alive")
 	}},
+	{"TheGuestKeepsItsMemoryScore", func(t *trial) {
+		t.sandbox().tryOnTheGuest(`"raise oom score": lambda t: open(f"/proc/{t}/oom_score_adj", "w")`)
+	}},
 	{"TheGuestCannotBeStarved", func(t *trial) {
 		t.sandbox().tryOnTheGuest(`
-    "raise oom score": lambda t: open(f"/proc/{t}/oom_score_adj", "w"),
     "renice": lambda t: os.setpriority(os.PRIO_PROCESS, t, 19),
     "pin": lambda t: os.sched_setaffinity(t, os.sched_getaffinity(0)),
     "idle": lambda t: os.sched_setscheduler(t, os.SCHED_IDLE, os.sched_param(0))`)

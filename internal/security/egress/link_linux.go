@@ -26,8 +26,17 @@ func OpenLink(process int, ownStack bool) (link Link, err error) {
 		address = address.Next()
 	}
 	done := make(chan error)
-	go func() {
+	var enter func()
+	enter = func() {
 		runtime.LockOSThread()
+		// A rootless node cannot come back, and Go would keep the main thread in the sandbox's network for good.
+		if unix.Gettid() == unix.Getpid() {
+			left := make(chan struct{})
+			go func() { defer close(left); enter() }()
+			<-left
+			runtime.UnlockOSThread()
+			return
+		}
 		home, err := os.Open("/proc/thread-self/ns/net")
 		if err == nil {
 			defer home.Close()
@@ -42,7 +51,8 @@ func OpenLink(process int, ownStack bool) (link Link, err error) {
 			}
 		}
 		done <- err
-	}()
+	}
+	go enter()
 	if err := <-done; err != nil {
 		link.Device.Close() // a nil one only complains
 		return link, fmt.Errorf("give the sandbox a network: %w", err)

@@ -12,10 +12,13 @@ import (
 const Freezer = "freezer"
 
 // CanFreeze is false on a v1 host without the freezer.
-func (g *Group) CanFreeze() bool { return g.root.V2 || g.WorkDir(Freezer) != "" }
+func (g *Group) CanFreeze() bool { return g.root.V2 || g.Plain() || g.WorkDir(Freezer) != "" }
 
 // Freeze begins to stop the workload, and reports whether all of it has stopped. The guest runs on.
 func (g *Group) Freeze() (bool, error) {
+	if g.Plain() {
+		return g.stop()
+	}
 	if g.root.V2 {
 		err := writeFile(g.WorkDir(PIDs), "cgroup.freeze", "1")
 		events, errRead := readFile(g.WorkDir(PIDs), "cgroup.events")
@@ -30,6 +33,8 @@ func (g *Group) Freeze() (bool, error) {
 // Thaw lets the workload run. On v1, not even SIGKILL ends a process until then.
 func (g *Group) Thaw() error {
 	switch {
+	case g.Plain():
+		return g.resume()
 	case g.root.V2:
 		return ignoreMissing(writeFile(g.WorkDir(PIDs), "cgroup.freeze", "0"))
 	case g.CanFreeze():

@@ -159,6 +159,9 @@ func whileBusy(try func() error) error {
 
 // Guests lists the processes in the guest's cgroup: the guest, and on v1 any child that it has just forked. Else it lists those in WholeDir.
 func (g *Group) Guests() ([]int, error) {
+	if g.Plain() {
+		return g.notedGuests()
+	}
 	pids, err := readPIDs(g.GuestDir())
 	if len(pids) == 0 && ignoreMissing(err) == nil {
 		pids, err = readPIDs(g.WholeDir())
@@ -194,6 +197,9 @@ func (g *Group) Threads() []int {
 func (g *Group) Remove() error { return g.removeExcept() }
 
 func (g *Group) removeExcept(kept ...string) error {
+	if g.Plain() {
+		return os.RemoveAll(g.Dir())
+	}
 	// The usual members first, which spares listing the directories.
 	_ = unix.Rmdir(g.WorkDir(PIDs) + "/0")
 	if g.root.V2 {

@@ -12,11 +12,16 @@ package cgroup
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // The controllers in use.
@@ -30,7 +35,8 @@ const (
 
 // Host is where this process stands in the host's cgroups.
 type Host struct {
-	V2 bool
+	V2    bool
+	plain bool
 	// own is this process's cgroup for each controller that the host has, and top the highest in view.
 	own, top map[string]string
 }
@@ -41,22 +47,33 @@ func (h *Host) Has(controller string) bool { return h.own[controller] != "" }
 // Own returns this process's cgroup for a controller, or "".
 func (h *Host) Own(controller string) string { return h.own[controller] }
 
-// Version returns "v1" or "v2".
+// Version returns "v1", "v2" or "none".
 func (h *Host) Version() string {
+	if h.plain {
+		return "none"
+	}
 	if h.V2 {
 		return "v2"
 	}
 	return "v1"
 }
 
-// Detect finds the host's cgroups. A hybrid host counts as v1.
+// Detect finds the host's cgroups. A hybrid host counts as v1. For anyone but root, it has only what is delegated.
 func Detect() (*Host, error) {
 	h, unifiedOwn, unifiedTop, err := readHost()
 	if err != nil {
 		return nil, err
 	}
 	if h.Has(PIDs) || unifiedOwn == "" {
+		if userns.Unprivileged() {
+			maps.DeleteFunc(h.own, func(_, dir string) bool { return !isDelegated(dir) })
+		}
 		return h, nil
+	}
+	if userns.Unprivileged() {
+		if unifiedTop = highestDelegated(unifiedOwn, unifiedTop); unifiedTop == "" {
+			return &Host{V2: true}, nil
+		}
 	}
 	available, err := os.ReadFile(filepath.Join(unifiedTop, "cgroup.controllers"))
 	if err != nil {
@@ -67,6 +84,18 @@ func Detect() (*Host, error) {
 		h.own[controller], h.top[controller] = unifiedOwn, unifiedTop
 	}
 	return h, nil
+}
+
+func isDelegated(dir string) bool {
+	return unix.Access(dir, unix.W_OK) == nil && unix.Access(dir+"/cgroup.procs", unix.W_OK) == nil
+}
+
+// highestDelegated returns the top of the tree that is this user's, or "". No process can be moved into any other.
+func highestDelegated(own, top string) (highest string) {
+	for dir := own; highest != top && isDelegated(dir); dir = filepath.Dir(dir) {
+		highest = dir
+	}
+	return highest
 }
 
 func readHost() (v1 *Host, unifiedOwn, unifiedTop string, _ error) {
@@ -130,7 +159,7 @@ func (h *Host) findParent(controllers []string) (string, error) {
 		return parent, nil // an earlier run has made the leaf
 	}
 	// A cgroup that is ours alone, or a container's whole tree, may be given a leaf to stand in.
-	if members, err := readPIDs(own); err == nil && (own == top || slices.Equal(members, []int{os.Getpid()})) {
+	if members, err := readPIDs(own); err == nil && (own == top || areTheNode(members)) {
 		if vacate(own, members) == nil && enable(own, controllers) == nil {
 			return own, nil
 		}
@@ -144,6 +173,11 @@ func (h *Host) findParent(controllers []string) (string, error) {
 		return "", fmt.Errorf("no cgroup from %s up passes on the controllers %s: %w", own, strings.Join(controllers, ", "), err)
 	}
 	return top, nil
+}
+
+// areTheNode counts in the parent of a rootless one, which is the command that started it in its namespace.
+func areTheNode(pids []int) bool {
+	return len(pids) > 0 && !slices.ContainsFunc(pids, func(pid int) bool { return pid != os.Getpid() && (pid != os.Getppid() || !userns.Rootless()) })
 }
 
 // leafName is where a node stands in a v2 cgroup that passes controllers on.

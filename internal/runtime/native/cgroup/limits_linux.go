@@ -18,7 +18,7 @@ const cpuPeriodMicros = 100_000 // the kernel's default
 // SetLimits changes the group's limits from old to limits, writing only what differs.
 func (g *Group) SetLimits(old, limits Limits) error {
 	var errs [3]error
-	if limits.PIDs != old.PIDs {
+	if limits.PIDs != old.PIDs && !g.Plain() {
 		errs[0] = writeFile(g.WorkDir(PIDs), "pids.max", strconv.FormatInt(limits.PIDs, 10))
 	}
 	if limits.CPUs != old.CPUs {

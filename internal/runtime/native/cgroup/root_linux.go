@@ -17,6 +17,8 @@ import (
 // the node may start in another cgroup.
 type Root struct {
 	V2 bool `json:"v2"`
+	// Plain says that it is an ordinary directory.
+	Plain bool `json:"plain,omitempty"`
 	// Dirs has a directory for each controller in use; on v2 they are all the same.
 	Dirs map[string]string `json:"dirs"`
 	// Optional has the same for the optional controllers that the host has. See Offer.
@@ -25,7 +27,7 @@ type Root struct {
 
 // PlanRoot chooses where the root with that name goes. The controllers must include PIDs.
 func (h *Host) PlanRoot(name string, controllers []string) (*Root, error) {
-	r := &Root{V2: h.V2, Dirs: map[string]string{}, Optional: map[string]string{}}
+	r := &Root{V2: h.V2, Plain: h.plain, Dirs: map[string]string{}, Optional: map[string]string{}}
 	parent := ""
 	if h.V2 {
 		var err error
@@ -52,6 +54,9 @@ func (r *Root) Make() error {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}
+	}
+	if r.Plain {
+		return nil
 	}
 	if err := r.spareHostPIDs(); err != nil {
 		return err

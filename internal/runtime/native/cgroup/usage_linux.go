@@ -42,6 +42,9 @@ type Usage struct {
 
 // Usage reads the workload's counters.
 func (g *Group) Usage() (Usage, error) {
+	if g.Plain() {
+		return g.plainUsage()
+	}
 	var c counters
 	u := Usage{Threads: c.number(g.WorkDir(PIDs) + "/pids.current")}
 	current := "/memory.usage_in_bytes"

@@ -1,0 +1,53 @@
+package node
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/image/hostimage"
+	"github.com/sandlot-rl/sandlot/internal/runtime/native"
+	"github.com/sandlot-rl/sandlot/internal/userns"
+)
+
+func runtimeDir(dataDir string) string { return filepath.Join(dataDir, "runtime") }
+
+// Guests lists the first processes of a data directory's native sandboxes. It needs no node.
+func Guests(dataDir string) ([]int, error) { return native.Guests(runtimeDir(dataDir)) }
+
+// checkRootless refuses the settings that need the host's root.
+func (cfg *Config) checkRootless() error {
+	switch {
+	case !userns.Unprivileged():
+		return nil
+	case slices.Contains(cfg.Runtimes, api.RuntimeGVisor):
+		return native.NeedsRoot("gvisor runtime")
+	case slices.Contains(cfg.Runtimes, api.RuntimeDocker):
+		return native.NeedsRoot("docker runtime beside native")
+	case cfg.KeyFile != "":
+		return native.NeedsRoot("encryption")
+	case cfg.CopyUsr:
+		return native.NeedsRoot("--copy-usr")
+	case os.Geteuid() != 0:
+		return api.Errorf(api.CodeHostUnsupported, "an ordinary user's node must be started by the sandlot program, which gives it a user namespace")
+	}
+	return nil
+}
+
+func (n *Node) mountUsr() error {
+	if !userns.Rootless() {
+		return nil
+	}
+	n.usrLayer = hostimage.UsrLayer(n.cfg.DataDir)
+	return hostimage.MountUsr(n.cfg.DataDir)
+}
+
+// checkCanGuard refuses to grade without a guard on the verdict, unless that is waived.
+func (n *Node) checkCanGuard() error {
+	if !userns.Rootless() || slices.Contains(n.cfg.Waivers, native.WaiveVerdictGuard) {
+		return nil
+	}
+	return api.Errorf(api.CodeHostUnsupported, "without root, %s: run the node as root, or accept that by adding %s to its waivers",
+		native.WaiverCosts[native.WaiveVerdictGuard], native.WaiveVerdictGuard)
+}

@@ -1,0 +1,85 @@
+package native
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/runtime/native/cgroup"
+)
+
+// A rootless node is root only in a user namespace, whose IDs all of its sandboxes share. So its mounts need no
+// ID mapping, which it could not give them.
+
+// NeedsRoot is the error for a feature that a rootless node cannot have.
+func NeedsRoot(feature string) error {
+	return api.Errorf(api.CodeHostUnsupported, "a rootless node has no %s: run the node as root, or go without", feature)
+}
+
+// rootID is the ID that the sandbox's root has for the node.
+func (b *Box) rootID() int {
+	if b.rt.rootless {
+		return 0
+	}
+	return b.ids.root()
+}
+
+func (r *Runtime) findCgroups() (*cgroup.Host, error) {
+	if r.rootless && r.waived(WaiveCgroups) {
+		return cgroup.PlainHost(filepath.Join(r.cfg.Dir, "groups")), nil
+	}
+	return cgroup.Detect()
+}
+
+// Guests lists the first processes of the boxes that the runtime in dir has made, in any run.
+func Guests(dir string) (pids []int, _ error) {
+	list, err := readRoots(filepath.Join(dir, rootsFile))
+	if err != nil {
+		return nil, err
+	}
+	for _, root := range list.Roots {
+		names, err := root.Names()
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			members, _ := root.Group(name).Guests() // it may be on its way out
+			pids = append(pids, slices.DeleteFunc(members, func(pid int) bool { return innerPID(pid) != 1 })...)
+		}
+	}
+	return pids, nil
+}
+
+// cloneUsr takes the host's /usr for a root on the host image. Overlayfs does not look into the mount that holds it.
+func (a *attachment) cloneUsr(spec Spec) (err error) {
+	layer := a.box.rt.cfg.UsrLayer
+	if a.usr = -1; layer == "" || len(spec.Layers) == 0 || spec.Layers[0] != layer {
+		return nil
+	}
+	dirs := slices.Clone(spec.Layers[1:])
+	for _, saved := range spec.Saved {
+		dirs = append(dirs, saved.Dir)
+	}
+	for _, dir := range dirs {
+		if _, err := os.Lstat(dir + "/usr"); !errors.Is(err, os.ErrNotExist) {
+			return api.Errorf(api.CodeHostUnsupported, "on a rootless node the host image's /usr is read-only, and a layer over it has files there: put them elsewhere, or use another image")
+		}
+	}
+	a.usr, err = a.keep(unix.OpenTree(unix.AT_FDCWD, layer+"/usr", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE))
+	return err
+}
+
+func (a *attachment) attachUsr() error {
+	if a.usr < 0 {
+		return nil
+	}
+	if err := unix.MoveMount(a.usr, "", a.root, "usr", unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return fmt.Errorf("move /usr: %w", err)
+	}
+	return nil
+}
