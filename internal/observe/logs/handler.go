@@ -13,8 +13,12 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/observe/trace"
 )
 
-// maxTextBytes bounds each text of a line, since a caller may have chosen it.
-const maxTextBytes = 4096
+const (
+	// maxTextBytes bounds each text of a line, since a caller may have chosen it.
+	maxTextBytes = 4096
+	// maxNameBytes has room for a valid name. A refused request's is logged too, and queues are bounded by their count of lines.
+	maxNameBytes = 512
+)
 
 // A Sink takes each line. It must not wait, nor change the attributes.
 type Sink func(api.LogEntry)
@@ -54,7 +58,7 @@ func (h *handler) WithGroup(name string) slog.Handler {
 }
 
 func (h *handler) Handle(ctx context.Context, r slog.Record) error {
-	entry := api.LogEntry{Time: h.unique(r.Time), Level: levelOf(r.Level), Message: bounded(r.Message), Gateway: h.gateway}
+	entry := api.LogEntry{Time: h.unique(r.Time), Level: levelOf(r.Level), Message: bounded(r.Message, maxTextBytes), Gateway: h.gateway}
 	entry.TraceID, entry.SpanID = trace.From(ctx).IDs()
 	for _, attr := range h.attrs {
 		set(&entry, attr.Key, attr.Value)
@@ -85,7 +89,11 @@ func (h *handler) unique(t time.Time) time.Time {
 }
 
 func set(entry *api.LogEntry, key string, value slog.Value) {
-	switch text := bounded(value.Resolve().String()); key {
+	limit := maxTextBytes
+	if key == "sandbox" || key == "job" || key == "project" || key == "image" {
+		limit = maxNameBytes
+	}
+	switch text := bounded(value.Resolve().String(), limit); key {
 	case "node":
 		entry.Node = text
 	case "sandbox":
@@ -103,9 +111,9 @@ func set(entry *api.LogEntry, key string, value slog.Value) {
 }
 
 // bounded cuts out the middle, since a wrapped error has its cause at the end.
-func bounded(text string) string {
-	if len(text) > maxTextBytes {
-		text = text[:maxTextBytes/2] + "..." + text[len(text)-maxTextBytes/2:]
+func bounded(text string, limit int) string {
+	if len(text) > limit {
+		text = text[:limit/2] + "..." + text[len(text)-limit/2:]
 	}
 	return strings.ToValidUTF8(text, "\uFFFD")
 }

@@ -2,6 +2,7 @@ package logs
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -171,6 +172,20 @@ func TestATornLineSpoilsNoOtherAndLossesAreTold(t *testing.T) {
 	same(t, "the loss", must(s.Search(t.Context(), must(NewQuery(api.LogsRequest{})))).Entries[0].Attributes, "map[lines:2]")
 }
 
+func TestASearchWaitsForItsTurn(t *testing.T) {
+	s, q := openStore(t, t.TempDir(), DefaultBudgetBytes), must(NewQuery(api.LogsRequest{}))
+	for range maxSearches {
+		s.searching <- struct{}{}
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+	defer cancel()
+	_, err := s.Search(ctx, q)
+	same(t, "while others read", err, context.DeadlineExceeded)
+	<-s.searching
+	must(s.Search(t.Context(), q))
+	same(t, "those that still read", len(s.searching), maxSearches-1)
+}
+
 func TestRecentKeepsTheLatest(t *testing.T) {
 	var recent Recent
 	for i := range recentLines + 5 {
@@ -178,6 +193,12 @@ func TestRecentKeepsTheLatest(t *testing.T) {
 	}
 	page := recent.Search(must(NewQuery(api.LogsRequest{Limit: api.MaxPageSize})))
 	same(t, "the lines", []any{len(page.Entries), page.Entries[0].Time, page.Next}, []any{recentLines, at(5), ""})
+
+	for i := range recentLines + 5 {
+		recent.Add(api.LogEntry{Time: at(recentLines + 5 + i), Level: api.LogDebug})
+	}
+	page = recent.Search(must(NewQuery(api.LogsRequest{Limit: api.MaxPageSize, Level: api.LogInfo})))
+	same(t, "those that a flood of debug lines leaves", len(page.Entries), recentLines)
 }
 
 func TestTeeKeepsEveryLevelAndBoundsEachText(t *testing.T) {
@@ -191,6 +212,10 @@ func TestTeeKeepsEveryLevelAndBoundsEachText(t *testing.T) {
 	same(t, "a long text", []any{len(first.Attributes["error"]) < 4200, strings.HasSuffix(first.Attributes["error"], "x\uFFFDcause")}, "[true true]")
 	same(t, "a group", []any{second.Level, second.Project, second.Attributes}, "[warn  map[peer.count:3 peer.project:other]]")
 	same(t, "what is printed", []bool{strings.Contains(printed.String(), "quiet"), strings.Contains(printed.String(), "msg=loud node=n1")}, "[false true]")
+
+	long := strings.Repeat("x", 4000)
+	log.Debug("create failed", "job", long, "project", long, "image", long)
+	same(t, "names that were refused", []int{len(got[2].Job), len(got[2].Project), len(got[2].Attributes["image"])}, "[515 515 515]")
 
 	h := log.Handler().(*handler)
 	same(t, "times", []time.Time{h.unique(at(9)), h.unique(at(9)), h.unique(at(2))}, []time.Time{at(9), at(9).Add(1), at(2)})
@@ -212,10 +237,10 @@ func FuzzScan(f *testing.F) {
 	f.Add(`"\`, `\`, "\x00", "18f-n1")
 	f.Fuzz(func(t *testing.T, value, wanted, garbage, cursor string) {
 		q, err := NewQuery(api.LogsRequest{Text: wanted, Cursor: cursor, Level: api.LogInfo})
-		if err != nil || bounded(wanted) != wanted {
+		if err != nil || bounded(wanted, maxTextBytes) != wanted {
 			return
 		}
-		entry := api.LogEntry{Time: epoch, Level: api.LogWarn, Message: "m", Attributes: map[string]string{"v": bounded(value)}}
+		entry := api.LogEntry{Time: epoch, Level: api.LogWarn, Message: "m", Attributes: map[string]string{"v": bounded(value, maxTextBytes)}}
 		text := bytes.NewBufferString(garbage + "\n")
 		same(t, "encoding", newEncoder(text).Encode(entry), nil)
 		found, _ := q.scan(text.Bytes())

@@ -22,6 +22,12 @@ type span struct {
 
 // Search returns one page, which has every line that was added before the call.
 func (s *Store) Search(ctx context.Context, q *Query) (*api.LogList, error) {
+	select {
+	case s.searching <- struct{}{}:
+		defer func() { <-s.searching }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	s.flush()
 	numbers, err := s.segments()
 	if err != nil {

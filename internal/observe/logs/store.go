@@ -26,6 +26,9 @@ const (
 
 	writeDelay = 200 * time.Millisecond
 	maxWaiting = 1 << 15
+
+	// Each search takes a CPU and a segment's memory from the sandboxes, and any key may start one.
+	maxSearches = 2
 )
 
 // Store keeps lines in a folder, which the first write makes. Past its budget it drops the oldest segment.
@@ -41,13 +44,14 @@ type Store struct {
 	writing sync.Mutex // comes before mu
 	newest  int64      // the number of the segment that is written; 0 until that is known
 
-	spans sync.Map // by number, of the segments that a search has read whole
+	searching chan struct{} // has one for each search that reads
+	spans     sync.Map      // by number, of the segments that a search has read whole
 }
 
 // NewStore does no I/O, since many nodes live for one command.
 func NewStore(dir string, budgetBytes int64) *Store {
 	size := max(min(maxSegmentBytes, budgetBytes/minSegments), 1)
-	return &Store{dir: dir, segmentBytes: size, maxSegments: max(budgetBytes/size, 1)}
+	return &Store{dir: dir, segmentBytes: size, maxSegments: max(budgetBytes/size, 1), searching: make(chan struct{}, maxSearches)}
 }
 
 // Add is a Sink. Lines are written together, a moment later.
