@@ -71,15 +71,23 @@ func (t *Tracer) Serve(next http.Handler) http.Handler {
 }
 
 func (t *Tracer) begin(r *http.Request) *Span {
+	if needsNoKey(r.URL.Path) {
+		return nil
+	}
 	caller, sampled := t.parse(r.Header.Get(header))
 	if caller == nil {
-		caller, sampled = &Span{tracer: t}, rand.Float64() < t.Share && r.URL.Path != "/healthz" && r.URL.Path != "/metrics"
+		caller, sampled = &Span{tracer: t}, rand.Float64() < t.Share && r.URL.Path != "/metrics"
 		randomize(caller.TraceID[:])
 	}
 	if !sampled {
 		return nil
 	}
 	return caller.child("")
+}
+
+// needsNoKey knows the liveness check and the console's files, with which anybody could fill the operator's store.
+func needsNoKey(path string) bool {
+	return path == "/healthz" || path == "/" || strings.HasPrefix(path, "/console/")
 }
 
 func (s *Span) endRequest(r *http.Request, status int) {
