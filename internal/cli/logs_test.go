@@ -17,6 +17,13 @@ func TestALineOfTheLogStaysOneLine(t *testing.T) {
 	}
 }
 
+func TestJSONHasNothingThatATerminalObeys(t *testing.T) {
+	var got strings.Builder
+	if err := writeJSON(&got, "\x1b[2J\u009b2J\u0080 <£ě"); err != nil || got.String() != `"\u001b[2J\u009b2J\u0080 <£ě"`+"\n" {
+		t.Errorf("got %q, %v", &got, err)
+	}
+}
+
 func TestAMomentIsAnAgeOrATime(t *testing.T) {
 	var got time.Time
 	for text, want := range map[string]time.Time{

@@ -33,10 +33,24 @@ func (a *app) report(value any, rows ...[]string) error {
 	return err
 }
 
+// writeJSON also escapes U+0080 to U+009F, which JSON allows and some terminals obey.
 func writeJSON(w io.Writer, value any) error {
-	encoder := json.NewEncoder(w)
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	safe := make([]byte, 0, text.Len())
+	for rest := text.Bytes(); len(rest) > 0; rest = rest[1:] {
+		if rest[0] == 0xc2 && rest[1] >= 0x80 && rest[1] < 0xa0 { // a line break is last
+			safe, rest = fmt.Appendf(safe, `\u%04x`, rest[1]), rest[1:]
+		} else {
+			safe = append(safe, rest[0])
+		}
+	}
+	_, err := w.Write(safe)
+	return err
 }
 
 // warn writes a message to stderr. Lines after the first are indented, so none can pass for ours.
