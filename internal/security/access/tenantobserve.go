@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"maps"
+	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
 )
@@ -16,6 +17,11 @@ func (t *tenant) Logs(ctx context.Context, req api.LogsRequest) (*api.LogList, e
 	list, err := t.all.Logs(ctx, req)
 	if err != nil {
 		return nil, err
+	}
+	for i, node := range list.Missing {
+		if strings.Contains(node, ":") { // the address of one that has never answered
+			list.Missing[i] = "unknown"
+		}
 	}
 	for i := range list.Entries {
 		entry := &list.Entries[i]
