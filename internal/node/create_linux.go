@@ -89,7 +89,9 @@ func (n *Node) create(ctx context.Context, origin call, req api.CreateRequest, f
 	ctx, op := n.begin(ctx, "create", nil)
 	op.request, op.image = &req, req.Image
 	defer op.end(&err)
-	n.created.Add(1)
+	if !r.checksHealth {
+		n.created.Add(1)
+	}
 	if err := firstError(ctx.Err(), validateCreate(req), n.fence(ctx, req.Job)); err != nil {
 		return nil, err
 	}

@@ -18,3 +18,6 @@ func (n *Node) SandboxIDs() []string {
 	defer n.mu.Unlock()
 	return slices.Collect(maps.Keys(n.sandboxes))
 }
+
+// Demand is the count of creates that scaling sees.
+func (n *Node) Demand() uint64 { return n.created.Load() }

@@ -118,7 +118,10 @@ func TestAFullNodeQueuesAndThenRefuses(t *testing.T) {
 	if wantError(t, err, api.CodeNodeFull, api.BlamePlatform); service.AsError(err).RetryAfterSeconds < 1 {
 		t.Errorf("no hint in %#v", err)
 	}
-	must(n.Health(t.Context()))
+	demand := n.Demand()
+	if must(n.Health(t.Context())); n.Demand() != demand {
+		t.Error("scaling takes the health check for demand")
+	}
 
 	admitted := make(chan *api.Sandbox, 2)
 	for i, priority := range []int{0, 5} {

@@ -65,7 +65,7 @@ func (n *Node) Health(ctx context.Context) (*api.Health, error) {
 func (n *Node) checkHealth() (_ any, err error) {
 	_, op := n.begin(n.closing, "health", nil)
 	defer op.end(&err)
-	s, err := n.create(n.closing, "", api.CreateRequest{DeadlineSeconds: healthLimit, TTLSeconds: 6 * healthLimit}, source{}, record{Probe: true, Transient: true})
+	s, err := n.create(n.closing, "", api.CreateRequest{DeadlineSeconds: healthLimit, TTLSeconds: 6 * healthLimit}, source{}, record{Probe: true, Transient: true, checksHealth: true})
 	if err != nil {
 		return nil, err
 	}

@@ -41,6 +41,8 @@ type record struct {
 	Transient bool `json:"transient,omitempty"`
 	// Probe marks one of the node's own, such as the health check's or a verifier's. It is not listed, recorded or queued.
 	Probe bool `json:"probe,omitempty"`
+	// checksHealth marks the probe that is no demand, which would keep an idle pool's nodes warm.
+	checksHealth bool
 
 	// Settings are packed by the store.
 	Settings []byte `json:"settings,omitempty"`
