@@ -81,7 +81,7 @@ func TestAFileThatCannotBeLoadedIsThePlatformsFault(t *testing.T) {
 	equal(t, "a create without /etc/passwd", api.CodeOf(err), api.CodeRegistryUnavailable)
 	image.Intercept(nil)
 
-	id, bystander := u.ok("create", "--image", "app"), u.ok("create", "--image", "app")
+	id, bystander := u.ok("create", "--image", "app", "--job", "run"), u.ok("create", "--image", "app")
 	equal(t, "a first read", u.ok("exec", id, "sha256sum", "/1"), image.sums[1])
 	equal(t, "the image is lazy", parse[api.ImageList](t, u.ok("image", "ls", "--json")).Images[0].Lazy, true)
 
@@ -96,6 +96,7 @@ func TestAFileThatCannotBeLoadedIsThePlatformsFault(t *testing.T) {
 	_, err = once.ReadFile(t.Context(), id, "/6")
 	equal(t, "a download", api.CodeOf(err), api.CodeRegistryUnavailable)
 	equal(t, "its trajectory has the fault", strings.Contains(u.ok("events", "--json", id), `"type":"fault"`), true)
+	equal(t, "so has its job's log", strings.Contains(u.logged("--job", "run"), "could not read its image"), true)
 	u.ok("exec", id, "mv", "/dir", "/renamed")
 	_, err = once.TagSnapshot(t.Context(), u.ok("snapshot", "create", id), api.TagRequest{Image: "tagged"})
 	equal(t, "a tag that needs a file", api.CodeOf(err), api.CodeRegistryUnavailable)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -106,7 +107,7 @@ func (n *Node) waitingForFile(pid int) (ended func(error)) {
 			isNews := s.loading.noteFault(fault)
 			if n.saveFault(s); isNews {
 				n.note(s, api.Event{Type: api.EventFault, Error: fault})
-				n.log.Warn("a sandbox could not read its image", "sandbox", s.id, "error", err)
+				n.logFor(s, slog.LevelWarn, "a sandbox could not read its image", "error", err)
 			}
 		}
 	}
