@@ -49,7 +49,11 @@ func (c *call) problem(err error) *api.Error {
 	}
 	problem := c.caller.Unqualify(service.AsError(err))
 	if problem.Detail = shorten(problem.Detail); problem.Code == api.CodeInternal {
-		c.Logger.Error("an E2B request failed", "method", shorten(c.r.Method), "path", shorten(c.r.URL.Path), "error", problem.Detail)
+		path := c.r.URL.Path
+		if port := targetOf(c.r).port; port != "" && port != daemonPort {
+			path = "" // it is the workload's, and may hold a token
+		}
+		c.Logger.Error("an E2B request failed", "method", shorten(c.r.Method), "path", shorten(path), "error", problem.Detail)
 	}
 	return problem
 }
