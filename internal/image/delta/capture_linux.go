@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
 // Source is a sandbox's root, in which nothing runs.
@@ -48,6 +50,7 @@ func Capture(ctx context.Context, dst string, src Source) (*Baseline, Stats, err
 	lower := o.over(stack{}, src.Lower...)
 	w := &writer{copier: copier{ctx: ctx, into: o.layer(dst)}, before: o.over(lower, src.Saved...), after: o.over(lower, src.Upper)}
 	c := &capture{upper: w.after.layers[len(src.Lower)], since: &Baseline{}, next: &Baseline{paths: map[dirID]string{}, byOrigin: map[string]string{}}}
+	c.upper.restless = userns.Rootless() // which may have only signals to stop a workload with
 	if src.Since != nil {
 		*c.since = *src.Since
 	}

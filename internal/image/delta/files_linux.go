@@ -100,7 +100,11 @@ func isWorkloads(xattr string) bool {
 
 func (f *file) target() (string, error) {
 	buf := make([]byte, unix.PathMax)
-	n, err := unix.Readlinkat(f.layer.fd, f.at(), buf)
+	var n int
+	err := f.byName(func(dir int, name string) (err error) {
+		n, err = unix.Readlinkat(dir, name, buf)
+		return err
+	})
 	return string(buf[:max(n, 0)]), err
 }
 

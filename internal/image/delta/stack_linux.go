@@ -30,6 +30,8 @@ type fileID struct{ device, inode uint64 }
 type layer struct {
 	fd int
 	id fileID
+	// restless says that a workload may change it meanwhile, and so put a link in a directory's place.
+	restless bool
 }
 
 // place is a path in a layer. It starts with a slash.
@@ -59,10 +61,25 @@ func (p place) open(flags uint64) (int, error) {
 	return fd, err
 }
 
+// byName calls use with the arguments of a call that follows no link at the end. In a restless layer it follows none on the way.
+func (p place) byName(use func(dir int, name string) error) error {
+	if !p.layer.restless {
+		return use(p.layer.fd, p.at())
+	}
+	fd, err := p.open(unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return use(fd, "")
+}
+
 // stat returns nil if nothing is there.
 func (p place) stat() (*file, error) {
 	f := &file{place: p}
-	err := unix.Statx(p.layer.fd, p.at(), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &f.Statx_t)
+	err := p.byName(func(dir int, name string) error {
+		return unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &f.Statx_t)
+	})
 	if errors.Is(err, unix.ENOENT) {
 		return nil, nil
 	}
@@ -123,7 +140,7 @@ func (o *opener) layer(dir string) *layer {
 	if err != nil && o.err == nil {
 		o.err = fmt.Errorf("open the layer %s: %w", dir, err)
 	}
-	l := &layer{fd, fileID{st.Dev, st.Ino}}
+	l := &layer{fd: fd, id: fileID{st.Dev, st.Ino}}
 	o.opened = append(o.opened, l)
 	return l
 }
