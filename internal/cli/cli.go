@@ -41,6 +41,8 @@ type app struct {
 	passesStatus map[*cobra.Command]bool
 	// disconnect ends the connection that connect made, once the command has said all it has to.
 	disconnect func(context.Context) error
+	// spentConfig is the config file if no other process can read it again, as with a pipe.
+	spentConfig string
 }
 
 // Main runs the command line and returns its exit status.

@@ -84,6 +84,9 @@ func (a *app) loadConfig(chosen string) (*configfile.File, error) {
 	} else if err != nil {
 		return nil, api.Errorf(api.CodeInvalidRequest, "read the config file: %w", err)
 	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		a.spentConfig = path
+	}
 	return configfile.Parse(path, text, configfile.Sections{nodeSection: a.serveCommand().Flags(), gatewaySection: a.gatewayCommand().Flags()})
 }
 

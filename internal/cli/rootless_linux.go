@@ -30,7 +30,10 @@ import (
 func needsNamespace(cfg node.Config) bool { return os.Geteuid() != 0 && node.NeedsHost(cfg.Runtimes) }
 
 // startInNamespace runs this program in the namespace of the node's data directory.
-func startInNamespace(cfg node.Config, c rootless.Command) (_ *rootless.Process, err error) {
+func (a *app) startInNamespace(cfg node.Config, c rootless.Command) (_ *rootless.Process, err error) {
+	if a.spentConfig != "" {
+		return nil, api.Errorf(api.CodeInvalidRequest, "a rootless node reads its config file twice, so %s must be a regular file, not a pipe", a.spentConfig)
+	}
 	if c.Path, err = os.Executable(); err != nil {
 		return nil, err
 	}
@@ -66,12 +69,12 @@ func standIn(start func() (*rootless.Process, error)) error {
 	return err
 }
 
-func serveInNamespace(ctx context.Context, cfg node.Config) error {
+func (a *app) serveInNamespace(ctx context.Context, cfg node.Config) error {
 	return standIn(func() (*rootless.Process, error) {
 		if ctx.Err() != nil { // a signal that standIn came too late for
 			return nil, ctx.Err()
 		}
-		return startInNamespace(cfg, rootless.Command{Args: os.Args})
+		return a.startInNamespace(cfg, rootless.Command{Args: os.Args})
 	})
 }
 
@@ -125,7 +128,7 @@ func (a *app) startHolder(ctx context.Context, cfg node.Config) (release func(),
 	err := errors.Join(errIn, errOut)
 	if err == nil {
 		args := []string{os.Args[0], "hold", fmt.Sprint("--json=", a.json), "--", cfg.DataDir}
-		_, err = startInNamespace(cfg, rootless.Command{Args: args, Stdin: theirIn, Stdout: theirOut, Detached: true})
+		_, err = a.startInNamespace(cfg, rootless.Command{Args: args, Stdin: theirIn, Stdout: theirOut, Detached: true})
 	}
 	theirIn.Close() // a nil one only complains
 	theirOut.Close()

@@ -53,7 +53,7 @@ sandboxes keep running, and the next start adopts them.`,
 				return err
 			}
 			if needsNamespace(cfg) {
-				return serveInNamespace(cmd.Context(), cfg)
+				return a.serveInNamespace(cmd.Context(), cfg)
 			}
 			if err := entrance.readKey(); err != nil {
 				return err

@@ -2,7 +2,9 @@ package rootless_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +19,7 @@ func TestCommandsWithoutRoot(t *testing.T) {
 			a := newAccount(t, everyKind[kind])
 			defer func() { _, _ = a.try("sandlot ls -q | xargs -r sandlot rm") }() // after a failure
 			a.checkWaivers()
+			a.checkUnsafeSettings()
 			a.want("echo in | sandlot run -- sh -c 'cat; id -u; uname -n; exit 3' || echo $?", "in\n0\nsandlot\n3")
 			a.want(`mkdir -p .config/sandlot; echo "node: {waive: [$SANDLOT_WAIVE]}" > .config/sandlot/config.yaml
 				SANDLOT_WAIVE= sandlot run -- grep CapEff /proc/self/status; rm -r .config`, "CapEff:\t00000000a80405fb")
@@ -45,6 +48,15 @@ func (a *account) checkWaivers() {
 	}
 	a.refused("SANDLOT_WAIVE= sandlot doctor", remedies...)
 	a.want("sandlot doctor | grep -c '^ok .*a real sandbox'; ls -A .local/state", "1\nsandlot")
+}
+
+func (a *account) checkUnsafeSettings() {
+	a.refused("echo 'node: {require-signatures: true}' | timeout 60 sandlot serve --listen 127.0.0.1:0 --config /dev/stdin", "must be a regular file")
+	open, theirs := a.dir+"/open", a.dir+"/theirs"
+	check(a.T, errors.Join(os.Mkdir(open, 0o777), os.Chmod(open, 0o777), os.Mkdir(theirs, 0o770), os.Chmod(theirs, 0o770), os.Chown(theirs, userID+1, userID)))
+	for _, dir := range []string{open, theirs} {
+		a.refused("SANDLOT_DATA='"+dir+"' sandlot ls", "a data directory of your own")
+	}
 }
 
 // checkSandboxLivesOn has a node of its own for each command, and no process in the namespace between them.

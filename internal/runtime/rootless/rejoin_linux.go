@@ -34,7 +34,7 @@ type Home struct {
 
 // Start runs a command there.
 func (h Home) Start(c Command) (*Process, error) {
-	if err := os.MkdirAll(h.DataDir, 0o700); err != nil {
+	if err := makeOwn(h.DataDir); err != nil {
 		return nil, err
 	}
 	file, err := os.OpenFile(filepath.Join(h.DataDir, "namespace.json"), os.O_RDWR|os.O_CREATE, 0o600)

@@ -16,6 +16,20 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/userns"
 )
 
+// makeOwn refuses a directory in which another user of a shared host could have put a key or a layer.
+func makeOwn(dataDir string) error {
+	var st unix.Stat_t
+	if err := os.MkdirAll(dataDir, 0o700); err != nil {
+		return err
+	} else if err := unix.Stat(dataDir, &st); err != nil {
+		return fmt.Errorf("stat %s: %w", dataDir, err)
+	}
+	if st.Uid != 0 && int(st.Uid) != os.Geteuid() || st.Mode&unix.S_IWOTH != 0 {
+		return api.Errorf(api.CodeInvalidRequest, "%s is another user's, or everybody can write to it: choose a data directory of your own", dataDir)
+	}
+	return nil
+}
+
 const ownersVersion = 1
 
 // owners says what the IDs of a data directory's files mean. Root's has no such record.
