@@ -174,13 +174,14 @@ func checkSection(file *configfile.File, section string) error {
 	var tuning serveOptions
 	cmd := standInCommand(map[string]string{nodeSection: "serve", gatewaySection: "gateway"}[section])
 	entrance.addFlags(cmd.Flags())
+	addNodeFlags(cmd.Flags(), &cfg)
 	tuning.addFlags(cmd.Flags(), &cfg)
 	cmd.Flags().IntVar(&cfg.PoolSize, "pool", 0, "")
 	return configure(file, section, cmd.Flags(), func() error {
 		_, errSources := entrance.options()
 		_, errKey := entrance.keyFromFile()
 		log := slog.New(slog.DiscardHandler)
-		return cmp.Or(tuning.apply(cmd, &cfg, false), errSources, errKey, entrance.loadCertificate(log), entrance.telemetry.open(section, log))
+		return cmp.Or(tuning.apply(cmd, &cfg, false), cfg.CheckNames(), entrance.checkAddress(), errSources, errKey, entrance.loadCertificate(log), entrance.telemetry.open(section, log))
 	})
 }
 

@@ -68,6 +68,10 @@ func TestAFaultInTheConfigFileNamesItsLine(t *testing.T) {
 	// What only a server uses is checked too, before a restart would fail on it.
 	for text, want := range map[string]string{
 		"node:\n  pool: -1":              "line 2: --pool cannot be negative",
+		"node:\n  listen: 7070":          "line 2: address 7070: missing port",
+		"gateway:\n  listen: :70700":     "line 2: address 70700: invalid port",
+		"node:\n  waive: disk_quota":     `line 2: --waive cannot have "disk_quota"`,
+		"node:\n  runtimes: runc":        `line 2: --runtimes cannot have "runc"`,
 		"node:\n  log-format: xml":       "line 2: --log-format must be",
 		"node:\n  allow-source: anyone":  "line 2: --allow-source takes",
 		"node:\n  tls-cert: missing.pem": "line 2: --tls-cert and --tls-key must",

@@ -69,10 +69,24 @@ func (d *door) options() (opts rest.Options, err error) {
 	return opts, nil
 }
 
-func (d *door) listen(log *slog.Logger) (net.Listener, error) {
+func (d *door) checkAddress() error {
 	if d.address == "" {
 		// An unset shell variable must not open the node on every interface.
-		return nil, api.Errorf(api.CodeInvalidRequest, "--listen is empty")
+		return api.Errorf(api.CodeInvalidRequest, "--listen is empty")
+	}
+	_, port, err := net.SplitHostPort(d.address)
+	if err == nil {
+		_, err = net.LookupPort("tcp", port)
+	}
+	if err != nil {
+		return api.Errorf(api.CodeInvalidRequest, "%w; choose another address with --listen, such as %s", err, defaultListen)
+	}
+	return nil
+}
+
+func (d *door) listen(log *slog.Logger) (net.Listener, error) {
+	if err := d.checkAddress(); err != nil {
+		return nil, err
 	}
 	if err := d.loadCertificate(log); err != nil {
 		return nil, err

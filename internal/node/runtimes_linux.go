@@ -63,6 +63,19 @@ func NativeWaivers(waivers []string) []string {
 	return slices.DeleteFunc(slices.Clone(waivers), func(name string) bool { return name == docker.WaiveDiskQuota })
 }
 
+// CheckNames finds a misspelt runtime or waiver, and does not look at the host.
+func (cfg *Config) CheckNames() error {
+	check := func(flag string, names, known []string) error {
+		for _, name := range names {
+			if !slices.Contains(known, name) {
+				return api.Errorf(api.CodeInvalidRequest, "--%s cannot have %q: choose from %s", flag, name, strings.Join(known, ", "))
+			}
+		}
+		return nil
+	}
+	return firstError(check("runtimes", cfg.Runtimes, knownRuntimes), check("waive", NativeWaivers(cfg.Waivers), native.KnownWaivers()))
+}
+
 func (cfg *Config) checkRuntimes() error {
 	if len(cfg.Runtimes) == 0 {
 		cfg.Runtimes = DefaultRuntimes()

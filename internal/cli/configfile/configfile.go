@@ -10,8 +10,10 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 
@@ -75,7 +77,13 @@ type parser struct {
 	settings []Setting
 }
 
+// idleIndent is before a comment or the end of a blank line, where YAML allows tabs and its library does not.
+var idleIndent = regexp.MustCompile(`(?m)^[ \t]+(#|\r?$)`)
+
 func (p *parser) parse(text []byte) error {
+	if utf8.Valid(text) {
+		text = idleIndent.ReplaceAll(text, []byte("$1"))
+	}
 	// In this shape every scalar stays text, which is what a flag takes.
 	document, lines, err := yamlconfig.Read(text, reflect.TypeFor[map[string]string]())
 	if err != nil || document == nil {

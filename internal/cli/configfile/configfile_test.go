@@ -63,6 +63,7 @@ func TestAFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 		"UTF-16":          string(wide),
 		"markers":         "---\n" + sample + "...\n",
 		"comments":        strings.ReplaceAll(sample, "\n", "  # why\n\n"),
+		"stray tabs":      strings.ReplaceAll(sample, "\n", "\t\r\n\t\r\n\t# why\n \t\n"),
 		"quotes":          strings.NewReplacer("32", `"32"`, "true", `'true'`, "1\n", "\"1\"\n").Replace(sample),
 		"other spellings": strings.NewReplacer("no-pull: true", "no_pull: Yes", "[a, b]", "a,b").Replace(sample),
 		"spaced commas":   strings.ReplaceAll(sample, "[a, b]", "a, b"),

@@ -63,10 +63,13 @@ var requirements = []requirement{
 	{"cpu controller", WaiveCPULimit, "boot a kernel built with CONFIG_CFS_BANDWIDTH, and delegate the cpu controller", probeController(cgroup.CPU)},
 }
 
+// KnownWaivers returns every name that can be waived, with root or without.
+func KnownWaivers() []string { return slices.Concat(waivable, rootlessWaivable) }
+
 // CheckHost probes everything that the runtime needs. It is quick, and changes nothing.
 func CheckHost(waivers []string) []Check {
 	var checks []Check
-	needs, known := requirements, slices.Concat(waivable, rootlessWaivable)
+	needs, known := requirements, KnownWaivers()
 	if userns.Unprivileged() {
 		needs = rootlessRequirements(waivers)
 	}
