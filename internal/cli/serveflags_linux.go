@@ -30,7 +30,7 @@ func addNodeFlags(flags *pflag.FlagSet, cfg *node.Config) {
 	flags.BoolVar(&cfg.NoLazy, "no-lazy", cfg.NoLazy, "pull every layer whole")
 	flags.BoolVar(&cfg.CopyUsr, "copy-usr", false, "build the image host on a copy of /usr, as a node in a container must")
 	flags.StringVar(&cfg.LazyRepository, "lazy-repository", cfg.LazyRepository, "`REPOSITORY` that has the seekable form of ordinary layers, which image convert writes")
-	flags.StringSliceVar(&cfg.Waivers, "waive", cfg.Waivers, "run without the protection `NAME` if the host lacks it (repeatable)")
+	flags.StringSliceVar(&cfg.Waivers, "waive", cfg.Waivers, "run without the protection `NAME`, even where the host has it (repeatable)")
 	flags.StringArrayVar(&cfg.VolumeRoots, "volume-root", cfg.VolumeRoots, "let sandboxes mount what is beneath `DIR[:ro]` (repeatable; replaces $SANDLOT_VOLUME_ROOTS)")
 	flags.StringSliceVar(&cfg.EgressOpen, "egress-open", cfg.EgressOpen, "let allow-lists name the internal `DESTINATION`: a name, *.suffix, address or CIDR, with or without :port (repeatable)")
 	flags.StringSliceVar(&cfg.BaseImages, "base-image", cfg.BaseImages, "in builds, take a base image from elsewhere: `FROM=TO`, each a name or a prefix that ends in * (repeatable)")

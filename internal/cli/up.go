@@ -18,7 +18,7 @@ func (a *app) upCommand() *cobra.Command {
 		Short: "Run a node in Docker, as on macOS, and print how to reach it",
 		Long: `Run a node in Docker, as on macOS, and print how to reach it.
 
-The container is as good as privileged, and listens on loopback alone. If it
+The container is as good as privileged, and its port is on loopback alone. If it
 is there already, it is left as it is. Its sandboxes end when it stops.`,
 		Example: `  eval "$(sandlot up)" && sandlot run -- uname -a
   sandlot up --port 8080 -- --pool 4`,
