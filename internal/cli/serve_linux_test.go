@@ -60,7 +60,10 @@ func TestServeWithAGivenKeyTakesTheBlameForStopping(t *testing.T) {
 		t.Errorf("a second server: %+v", got)
 	}
 	remote := u.with("SANDLOT_URL=" + started["url"])
-	cut := remote.start("exec", remote.ok("create"), "-c", "echo up; sleep 900")
+	cut := remote.start("exec", remote.ok("create"), "-c", "head -n 1; sleep 900")
+	// Its input is a call of its own, which must be in flight too: one that came later would be cut off.
+	_, err := cut.stdin.WriteString("up\n")
+	check(t, err)
 	cut.line()
 	server.stop()
 	cut.wantStatus(125)

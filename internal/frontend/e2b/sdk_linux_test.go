@@ -29,12 +29,14 @@ func TestNpmSDKs(t *testing.T) {
 	}
 	startOutside(t)
 	cfg := nodetest.Config(t)
-	(&it.Registry{Host: cfg.DefaultRegistry}).Push(t, "tiny:latest", imageWithoutBash(t))
+	registry, tiny := &it.Registry{Host: cfg.DefaultRegistry}, imageWithoutBash(t)
+	registry.Push(t, "tiny:latest", tiny)
 	world := must(json.Marshal(map[string]string{
 		"image": "tiny", "registry": cfg.DefaultRegistry, "publicAddress": testenv.PublicAddress, "privateAddress": testenv.PrivateAddress,
 	}))
 	url := serve(t, cfg)
 	for _, sdk := range []string{"e2b-new", "e2b-old"} {
+		registry.Push(t, "rebuilt-by-"+sdk+":latest", it.Image{Layers: [][]byte{tiny.Layers[0], it.Tar(t, it.File(sdk, ""))}})
 		t.Run(sdk, func(t *testing.T) {
 			t.Parallel()
 			cmd := exec.CommandContext(t.Context(), filepath.Join(sdks, "bin", "node"), "--test-reporter=spec", "testdata/sdk/run.mjs")

@@ -160,7 +160,8 @@ test('a template is a base, with its user, variables and start command', async (
 test('a rebuild takes the name, and reuses steps unless it skips the cache', async (t) => {
   const name = unique('t')
   const draw = (file) => `cat /proc/sys/kernel/random/uuid >${file} # ${name}`
-  const first = () => tiny().runCmd(draw('first'))
+  // On an image that no other test builds on, as skipping the cache replaces the steps that they would share.
+  const first = () => Template().fromImage(`rebuilt-by-${process.env.SDK}`).runCmd(draw('first'))
   const drawn = async (...args) => lines(await run(t, ...args), 'cat first second')
   const survivor = await run(t, first().runCmd(draw('second')), name)
   const original = await lines(survivor, 'cat first second')
