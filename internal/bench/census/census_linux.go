@@ -37,7 +37,7 @@ type Counts struct {
 }
 
 // RecordDirs are the parts of the data directory that outlast a sandbox by design. Files leaves them out.
-var RecordDirs = []string{"state", "trajectory"}
+var RecordDirs = []string{"state", "trajectory", "logs"}
 
 // DiskBytes returns the space that the files under dir take.
 func DiskBytes(dir string) (total int64, err error) {

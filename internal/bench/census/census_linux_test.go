@@ -63,7 +63,7 @@ func TestEachLeakShowsInItsOwnCount(t *testing.T) {
 		{"zombie", map[string]string{"proc/20/stat": "20 (odd) S 1) Z 7 20"}, "child processes"},
 		{"file", map[string]string{"data/disks/stray": ""}, "data directory files"},
 		{"file that only looks like a record", map[string]string{"data/disks/state/": ""}, "data directory files"},
-		{"records", map[string]string{"data/trajectory/1/log": "", "data/state/boot.db": ""}, ""},
+		{"records", map[string]string{"data/trajectory/1/log": "", "data/state/boot.db": "", "data/logs/1": ""}, ""},
 		{"a thread started on demand", map[string]string{
 			"proc/7/task/9/ns/mnt": "->mnt:[3]", "proc/7/task/9/mountinfo": "a\nb\n", "proc/7/fd/9": "->mnt:[3]",
 		}, ""},
