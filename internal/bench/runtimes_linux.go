@@ -14,6 +14,9 @@ import (
 const runtimesName = "runtimes"
 
 func measureRuntimes(ctx context.Context, r *rig, result *Result) error {
+	if err := r.stop(); err != nil { // its own node takes the data directory
+		return err
+	}
 	dir, err := os.MkdirTemp(r.dir, "docker")
 	if err != nil {
 		return err
