@@ -73,10 +73,7 @@ func wantRefused(t *testing.T, root string, file int) {
 	}
 }
 
-func (f *fixture) fetched() int64 {
-	bytes, _ := f.Fetched()
-	return bytes
-}
+func (f *fixture) fetched() int64 { return f.fetcher.FromRegistry.Load() }
 
 func (f *fixture) outage() {
 	f.remote.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {

@@ -222,8 +222,3 @@ func (l *Lease) Explain(err error, began time.Time) error {
 func (l *Lease) Stalled() bool {
 	return l != nil && slices.ContainsFunc(l.lazyLayers(), func(stored *storedLayer) bool { return stored.lazy.Stalled() })
 }
-
-// Fetched returns the bytes of lazy layers and shared pulls that have come from registries, and from peers.
-func (s *Store) Fetched() (fromRegistries, fromPeers int64) {
-	return s.fetcher.FromRegistry.Load(), s.fetcher.FromPeers.Load()
-}

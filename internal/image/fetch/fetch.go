@@ -45,8 +45,8 @@ type Options struct {
 
 // Fetcher is safe for concurrent use.
 type Fetcher struct {
-	// FromRegistry and FromPeers count the bytes received.
-	FromRegistry, FromPeers atomic.Int64
+	// FromRegistry counts the bytes that no peer has supplied.
+	FromRegistry atomic.Int64
 
 	ctx    context.Context
 	stop   context.CancelFunc
@@ -236,10 +236,10 @@ func (f *Fetcher) run(b Blob, t *transfer) {
 	if t.reach != onlyRegistry {
 		from = f.peers.read(f.ctx, b, t.first, buffers, t.reach == askOwner)
 	}
-	if from != nil {
-		f.FromPeers.Add(size)
-	} else if t.err = f.origin.read(f.ctx, b, t.first*BlockBytes, buffers); t.err == nil {
-		f.FromRegistry.Add(size)
+	if from == nil {
+		if t.err = f.origin.read(f.ctx, b, t.first*BlockBytes, buffers); t.err == nil {
+			f.FromRegistry.Add(size)
+		}
 	}
 	for i := 0; i < len(buffers) && t.err == nil; i++ {
 		t.blocks = append(t.blocks, block{buffers[i], from})
