@@ -21,6 +21,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/bench/peer"
 	"github.com/sandlot-rl/sandlot/internal/bench/tether"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 )
 
 const humanEvalName = "humaneval"
@@ -127,7 +128,7 @@ func (r *rig) evalAcrossKill(ctx context.Context, tasks, out string, after int) 
 		defer results.Close()
 		for written < after && !ended.Load() {
 			added, err := io.ReadAll(results)
-			if err := errors.Join(err, pause(running, 10*time.Millisecond)); err != nil {
+			if err := errors.Join(err, duration.Sleep(running, 10*time.Millisecond)); err != nil {
 				return err
 			}
 			written += bytes.Count(added, []byte("\n"))

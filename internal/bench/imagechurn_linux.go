@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/bench/tempnode"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 )
 
 const (
@@ -136,7 +137,7 @@ func watchDisk(dir string) (stop func() (int64, error)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	watching.Go(func() {
 		for last := false; !last && failure == nil; {
-			last = pause(ctx, diskInterval) != nil
+			last = duration.Sleep(ctx, diskInterval) != nil
 			// A walk takes time. What two in a row both find was all there at once.
 			before, errBefore := bytesByInode(dir)
 			after, errAfter := bytesByInode(dir)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/internal/bench/census"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 )
 
 // count takes a census of the node at rest: its pool full, our connections closed, and two counts agreeing.
@@ -18,12 +19,12 @@ func (r *rig) count(ctx context.Context) (census.Counts, error) {
 	}
 	subject := census.Subject{PID: r.node.PID(), DataDir: r.dataDir(), CgroupPrefix: "sandlot-" + r.nodeID, Proc: "/proc", Sys: "/sys"}
 	// Emptied disks wait a quarter of a second for reuse.
-	if err := pause(ctx, 300*time.Millisecond); err != nil {
+	if err := duration.Sleep(ctx, 300*time.Millisecond); err != nil {
 		return census.Counts{}, err
 	}
 	var last census.Counts
 	for range 10 {
-		if err := pause(ctx, 50*time.Millisecond); err != nil {
+		if err := duration.Sleep(ctx, 50*time.Millisecond); err != nil {
 			return last, err
 		}
 		counts, err := subject.Count()

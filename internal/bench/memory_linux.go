@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/internal/bench/census"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 )
 
 // memoryParts are the fields of /proc/meminfo that explain the total.
@@ -89,7 +90,7 @@ func observe(ctx context.Context, r *rig) (o observation, err error) {
 		if change := o.Unavailable() - last.Unavailable(); -still < change && change < still {
 			break
 		}
-		if err := pause(ctx, time.Second); err != nil {
+		if err := duration.Sleep(ctx, time.Second); err != nil {
 			return o, err
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -208,13 +207,4 @@ func (r *rig) startWarmNode(ctx context.Context) error {
 		return err
 	}
 	return repeat(ctx, r.Concurrency[0], 4*r.Concurrency[0], r.lifecycle)
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 )
 
 func changedBytes() []byte {
@@ -167,7 +168,7 @@ func (r *rig) measurePauses(ctx context.Context, result *Result) error {
 		frozen := time.Now()
 		_, errResume := r.node.Resume(ctx, id)
 		thaws = append(thaws, time.Since(frozen))
-		return frozen.Sub(began), errors.Join(err, errResume, pause(ctx, 5*time.Millisecond))
+		return frozen.Sub(began), errors.Join(err, errResume, duration.Sleep(ctx, 5*time.Millisecond))
 	})
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
-// Package duration turns the API's seconds into Go's durations.
+// Package duration turns the API's seconds into Go's durations, and waits for them.
 package duration
 
 import "time"

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image"
+	"github.com/sandlot-rl/sandlot/internal/service"
 	"github.com/sandlot-rl/sandlot/internal/snapshot"
 )
 
@@ -28,7 +29,7 @@ func (n *Node) ListSnapshots(_ context.Context, req api.SnapshotListRequest) (*a
 	records := slices.DeleteFunc(n.snapshots.Records(), func(r *snapshot.Record) bool {
 		return r.SandboxID != cmp.Or(req.SandboxID, r.SandboxID) || r.Job != cmp.Or(req.Job, r.Job) || !hasLabels(r.Labels, req.Labels)
 	})
-	records, next, err := page(records, req.Limit, req.Cursor, func(r *snapshot.Record) string { return position(r.CreatedAt, r.ID) })
+	records, next, err := page(records, req.Limit, req.Cursor, func(r *snapshot.Record) string { return service.Position(r.CreatedAt, r.ID) })
 	if err != nil {
 		return nil, err
 	}

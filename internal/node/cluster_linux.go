@@ -12,6 +12,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/catalog"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/image"
 )
 
@@ -138,7 +139,7 @@ func (n *Node) askNode(ctx context.Context, m link.Member, call func(context.Con
 	listed, cancel := context.WithCancel(api.WithIdempotencyKey(ctx, ""))
 	defer cancel()
 	go func() {
-		for sleep(listed, lookAround) == nil {
+		for duration.Sleep(listed, lookAround) == nil {
 			if !slices.ContainsFunc(n.otherNodes(), func(other link.Member) bool { return other.ID == m.ID }) {
 				cancel()
 			}

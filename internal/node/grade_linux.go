@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/image/delta"
 	"github.com/sandlot-rl/sandlot/internal/service"
 	"github.com/sandlot-rl/sandlot/internal/snapshot"
@@ -149,7 +150,7 @@ func (g *grading) run(ctx context.Context) (err error) {
 			return err
 		}
 		g.n.logFor(g.agent, slog.LevelWarn, "grading again", "error", err)
-		if err := sleep(ctx, pause); err != nil {
+		if err := duration.Sleep(ctx, pause); err != nil {
 			return firstError(g.n.whyGone(g.agent), err)
 		}
 	}

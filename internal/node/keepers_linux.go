@@ -7,6 +7,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/internal/catalog"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/image/fetch"
 )
 
@@ -54,7 +55,7 @@ func (n *Node) tendCopies() {
 	var known []link.Member
 	var seen catalog.State
 	table, due := n.cluster.catalog, map[catalog.Key]retry{}
-	for hasStore() && sleep(n.closing, lookAround) == nil {
+	for hasStore() && duration.Sleep(n.closing, lookAround) == nil {
 		others := n.otherNodes()
 		if !n.cluster.heard.Load() {
 			continue
@@ -90,7 +91,7 @@ func (n *Node) tendCopies() {
 
 // followPeers has the image store ask the cluster's nodes for blobs.
 func (n *Node) followPeers() {
-	for known := []link.Member(nil); sleep(n.closing, lookAround) == nil; {
+	for known := []link.Member(nil); duration.Sleep(n.closing, lookAround) == nil; {
 		others := n.otherNodes()
 		if slices.Equal(others, known) {
 			continue

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/service"
 	"github.com/sandlot-rl/sandlot/internal/snapshot"
 )
@@ -230,7 +231,7 @@ func (n *Node) awaitVerdict(s *sandbox, offered whereabouts) {
 	n.logFor(s, slog.LevelWarn, "waiting to hear whether another node has taken a sandbox", "other", offered.Node)
 	n.busy.Go(func() {
 		// Later news of it comes only from a restore, or with its return.
-		for sleep(n.closing, verdictPause) == nil && n.book.get(s.id).Term == offered.Term {
+		for duration.Sleep(n.closing, verdictPause) == nil && n.book.get(s.id).Term == offered.Term {
 			peer, taken, err := n.askVerdict(offered)
 			if err == nil && taken {
 				n.leave(s, peer)

@@ -3,13 +3,12 @@ package node
 import (
 	"context"
 	"encoding/hex"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // Get returns a sandbox's record.
@@ -24,7 +23,7 @@ func (n *Node) Get(_ context.Context, id string) (*api.Sandbox, error) {
 // List returns a page of sandboxes, oldest first.
 func (n *Node) List(_ context.Context, req api.ListRequest) (*api.SandboxList, error) {
 	found := slices.DeleteFunc(n.all(), func(s *sandbox) bool { return !s.matches(api.Selector{Job: req.Job, Labels: req.Labels}) })
-	found, next, err := page(found, req.Limit, req.Cursor, func(s *sandbox) string { return position(s.record.Load().Sandbox.CreatedAt, s.id) })
+	found, next, err := page(found, req.Limit, req.Cursor, func(s *sandbox) string { return service.Position(s.record.Load().Sandbox.CreatedAt, s.id) })
 	if err != nil {
 		return nil, err
 	}
@@ -58,11 +57,6 @@ func page[T any](items []T, limit int, cursor string, positionOf func(T) string)
 		found = append(found, later[position])
 	}
 	return found, next, nil
-}
-
-// position sorts as text in the order of a list. A cursor is one, so it outlasts its item.
-func position(created time.Time, id string) string {
-	return fmt.Sprintf("%016x-%s", created.UnixNano(), id)
 }
 
 func isPosition(text string) bool {

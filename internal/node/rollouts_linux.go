@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/image"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 	"github.com/sandlot-rl/sandlot/internal/task"
@@ -192,7 +193,7 @@ func (n *Node) awaitHealth(ctx context.Context, s *sandbox, check *task.Healthch
 			return api.Errorf(api.CodeTaskUnhealthy, "the task's health check failed for %v, last with %s %d and %q%s",
 				time.Since(began).Round(time.Second), result.Outcome, result.ExitCode, result.Stdout+result.Stderr, n.entrypointEnd(ctx, s))
 		}
-		if err := sleep(ctx, pause); err != nil {
+		if err := duration.Sleep(ctx, pause); err != nil {
 			return err
 		}
 	}
@@ -219,7 +220,7 @@ func (n *Node) awaitQuiet(ctx context.Context, s *sandbox) error {
 	const window, limit, idleSeconds = 250 * time.Millisecond, 10 * time.Second, 0.005
 	var used float64
 	for began := time.Now(); time.Since(began) < limit; {
-		if err := sleep(ctx, window); err != nil {
+		if err := duration.Sleep(ctx, window); err != nil {
 			return err
 		}
 		usage, err := n.Usage(ctx, s.id)
@@ -229,15 +230,6 @@ func (n *Node) awaitQuiet(ctx context.Context, s *sandbox) error {
 		used = max(usage.CPUSeconds, 1e-9)
 	}
 	return nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // rolloutOf finds a sandbox with its task.

@@ -21,21 +21,11 @@ const runTTLMargin = 300
 
 // RunOnce does a sandbox's whole life.
 func (n *Node) RunOnce(ctx context.Context, req api.RunRequest) (*api.RunResult, error) {
-	c, err := callOf(ctx, "run", req, exactBytes(req)...)
+	c, err := callOf(ctx, "run", req, service.ExactBytes(req)...)
 	if err != nil {
 		return nil, err
 	}
 	return outliving(ctx, c, func(ctx context.Context) (*api.RunResult, error) { return n.run(ctx, c, req) })
-}
-
-func exactBytes(runs ...api.RunRequest) (exact []string) {
-	for _, req := range runs {
-		exact = append(exact, req.Exec.Stdin)
-		for _, file := range req.Files {
-			exact = append(exact, file.Content)
-		}
-	}
-	return exact
 }
 
 // run destroys its sandbox only once the result is stored, so that a repeat finds one or the other.
@@ -147,7 +137,7 @@ func (n *Node) RunBatch(ctx context.Context, req api.RunBatchRequest) (*api.RunB
 	if err := firstError(checkCount("runs", len(req.Runs), api.MaxBatch), checkRange("parallelism", req.Parallelism, 1, api.MaxBatch)); err != nil {
 		return nil, err
 	}
-	c, err := callOf(ctx, "runs", req, exactBytes(req.Runs...)...)
+	c, err := callOf(ctx, "runs", req, service.ExactBytes(req.Runs...)...)
 	if err != nil {
 		return nil, err
 	}

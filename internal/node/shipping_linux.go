@@ -6,6 +6,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/image/tier"
 	"github.com/sandlot-rl/sandlot/internal/node/trajectory"
 )
@@ -52,7 +53,7 @@ func (n *Node) ship(shipper *trajectory.Shipper) {
 		}
 		failing = err != nil
 	}
-	for sleep(n.closing, shipInterval) == nil {
+	for duration.Sleep(n.closing, shipInterval) == nil {
 		try(n.closing)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), lastShipLimit)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/image"
 	"github.com/sandlot-rl/sandlot/internal/snapshot"
 )
@@ -175,7 +176,7 @@ func (n *Node) whileListed(ctx context.Context, nodeID string) (context.Context,
 	ctx, cancel := context.WithCancelCause(link.WithCaller(api.WithIdempotencyKey(ctx, ""), link.Caller{}))
 	go func() {
 		for missed := 0; missed < patience; missed++ {
-			if sleep(ctx, lookInterval) != nil {
+			if duration.Sleep(ctx, lookInterval) != nil {
 				return
 			} else if n.addressOf(nodeID) != "" {
 				missed = -1

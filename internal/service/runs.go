@@ -10,3 +10,14 @@ func RunBytes(run *api.RunResult) int {
 	}
 	return bytes
 }
+
+// ExactBytes returns the parts of runs that need not be UTF-8, so that a digest of their JSON would not tell two requests apart.
+func ExactBytes(runs ...api.RunRequest) (exact []string) {
+	for _, req := range runs {
+		exact = append(exact, req.Exec.Stdin)
+		for _, file := range req.Files {
+			exact = append(exact, file.Content)
+		}
+	}
+	return exact
+}

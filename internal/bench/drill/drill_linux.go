@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/bench/tempcluster"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 )
 
 // Options configures a drill.
@@ -128,7 +129,7 @@ func (d *drill) underLoad(ctx context.Context, narration io.Writer) error {
 }
 
 func (d *drill) suffer(ctx context.Context, f fault) (Outcome, error) {
-	if err := pause(ctx, d.Hold/4); err != nil {
+	if err := duration.Sleep(ctx, d.Hold/4); err != nil {
 		return Outcome{}, err
 	}
 	heal, err := f.cause(ctx)
@@ -136,7 +137,7 @@ func (d *drill) suffer(ctx context.Context, f fault) (Outcome, error) {
 		return Outcome{}, err
 	}
 	struck, creates := time.Now(), d.load.watch()
-	if err := pause(ctx, d.Hold); err != nil {
+	if err := duration.Sleep(ctx, d.Hold); err != nil {
 		return Outcome{}, err
 	}
 	outcome := d.report.judge(f.name, struck, creates(), d.Limit)
@@ -144,12 +145,4 @@ func (d *drill) suffer(ctx context.Context, f fault) (Outcome, error) {
 		return outcome, err
 	}
 	return outcome, d.cluster.AwaitWhole(ctx)
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }

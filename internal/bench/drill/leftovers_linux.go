@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/internal/bench/census"
 	"github.com/sandlot-rl/sandlot/internal/bench/tempcluster"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 )
 
 // cleanUpLimit is how long a healed cluster gets to find and end what nobody wants.
@@ -31,7 +32,7 @@ type holding struct {
 
 func (d *drill) count(ctx context.Context) (all []holding, _ error) {
 	// Emptied disks wait a quarter of a second for reuse.
-	if err := pause(ctx, 300*time.Millisecond); err != nil {
+	if err := duration.Sleep(ctx, 300*time.Millisecond); err != nil {
 		return nil, err
 	}
 	for _, node := range d.cluster.Nodes {

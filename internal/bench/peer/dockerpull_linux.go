@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandlot-rl/sandlot/internal/thread"
 )
 
 // Listen returns a listener on the loopback of the engine's own network namespace.
@@ -20,15 +21,12 @@ func (d *Docker) Listen(ctx context.Context) (listener net.Listener, err error) 
 	if _, err := output(ctx, "nsenter", "--net="+namespace.Name(), "ip", "link", "set", "lo", "up"); err != nil {
 		return nil, err
 	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // so that the thread ends here
+	err = thread.Spend(func() (err error) {
 		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
 			listener, err = net.Listen("tcp", "127.0.0.1:0")
 		}
-	}()
-	<-done
+		return err
+	})
 	return listener, err
 }
 

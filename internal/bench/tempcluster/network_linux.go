@@ -7,11 +7,12 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandlot-rl/sandlot/internal/thread"
 )
 
 // hubIP is this process's address on the bridge, and so the API server's.
@@ -58,24 +59,9 @@ type network struct {
 	port, ip string
 }
 
-// onOwnThread lets do change the thread's namespace, since the thread ends with it.
-func onOwnThread(do func() error) error {
-	result := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() { // the first thread never ends, and /proc/self shows its namespace
-			defer runtime.UnlockOSThread()
-			result <- onOwnThread(do)
-			return
-		}
-		result <- do()
-	}()
-	return <-result
-}
-
 func newNetwork(ctx context.Context, port string, host int) (*network, error) {
 	n := &network{port: port, ip: fmt.Sprint(subnet, host)}
-	if err := onOwnThread(func() (err error) {
+	if err := thread.Spend(func() (err error) {
 		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
 			n.File, err = os.Open("/proc/thread-self/ns/net")
 		}
@@ -100,7 +86,7 @@ func (n *network) path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid
 
 // within gives the namespace to the sockets and processes that do makes.
 func (n *network) within(do func() error) error {
-	return onOwnThread(func() error {
+	return thread.Spend(func() error {
 		if err := unix.Setns(int(n.Fd()), unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("enter the network of %s: %w", n.port, err)
 		}

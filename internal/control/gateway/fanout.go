@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/control/link"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // answer is one node's.
@@ -74,10 +74,6 @@ func errorOf[T any](_ T, err error) error { return err }
 
 // mergePages makes one page of the nodes' own. All have the same cursors: the position of an item, which is its time and its ID.
 func mergePages[T any](items []T, more bool, limit int, identify func(T) (time.Time, string)) (page []T, next string) {
-	position := func(item T) string {
-		created, id := identify(item)
-		return fmt.Sprintf("%016x-%s", created.UnixNano(), id)
-	}
 	order := func(a, b T) int {
 		aTime, aID := identify(a)
 		bTime, bID := identify(b)
@@ -89,7 +85,7 @@ func mergePages[T any](items []T, more bool, limit int, identify func(T) (time.T
 		items, more = items[:limit], true
 	}
 	if more && len(items) > 0 {
-		next = position(items[len(items)-1])
+		next = service.Position(identify(items[len(items)-1]))
 	}
 	return append([]T{}, items...), next
 }

@@ -25,7 +25,7 @@ func (g *Gateway) RunOnce(ctx context.Context, req api.RunRequest) (*api.RunResu
 
 // run tells kept, unless that is nil, where its result is.
 func (g *Gateway) run(ctx context.Context, req api.RunRequest, want demand, kept *keptResults) (*api.RunResult, error) {
-	want.operation, want.content, want.exact, want.sandbox, want.runs = "run", req, exactBytes(req), req.Sandbox, true
+	want.operation, want.content, want.exact, want.sandbox, want.runs = "run", req, service.ExactBytes(req), req.Sandbox, true
 	return launch(ctx, g, want, func(ctx context.Context, m *member, sandbox api.CreateRequest) (*api.RunResult, error) {
 		req.Sandbox = sandbox
 		result, err := m.RunOnce(ctx, req)
@@ -34,16 +34,6 @@ func (g *Gateway) run(ctx context.Context, req api.RunRequest, want demand, kept
 		}
 		return result, err
 	})
-}
-
-func exactBytes(runs ...api.RunRequest) (exact []string) {
-	for _, req := range runs {
-		exact = append(exact, req.Exec.Stdin)
-		for _, file := range req.Files {
-			exact = append(exact, file.Content)
-		}
-	}
-	return exact
 }
 
 // timeOf is how long the runs' commands may take, one after the other.
@@ -61,7 +51,7 @@ func (g *Gateway) RunBatch(ctx context.Context, req api.RunBatchRequest) (*api.R
 		return nil, err
 	}
 	key, lasts := api.IdempotencyKey(ctx), timeOf(req.Runs...)
-	repeat, err := g.holdKey(ctx, demand{operation: "runs", content: req, exact: exactBytes(req.Runs...), lasts: lasts})
+	repeat, err := g.holdKey(ctx, demand{operation: "runs", content: req, exact: service.ExactBytes(req.Runs...), lasts: lasts})
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/internal/testenv"
+	"github.com/sandlot-rl/sandlot/internal/thread"
 )
 
 // Overlay mounts layer directories, bottom first, under a writable layer, and returns a path to the result.
@@ -43,7 +43,7 @@ func mount(t testing.TB, dir, fsType, options string) string {
 	t.Helper()
 	testenv.Root(t)
 	var fd int
-	must(t, onSpareThread(func() (err error) {
+	must(t, thread.Spend(func() (err error) {
 		if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_FS); err != nil {
 			return err
 		}
@@ -58,21 +58,6 @@ func mount(t testing.TB, dir, fsType, options string) string {
 	}))
 	t.Cleanup(func() { unix.Close(fd) })
 	return fmt.Sprintf("/proc/self/fd/%d/", fd)
-}
-
-// onSpareThread runs work on a thread that ends with it. The main thread cannot end.
-func onSpareThread(work func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() != unix.Getpid() {
-			done <- work()
-			return
-		}
-		defer runtime.UnlockOSThread()
-		done <- onSpareThread(work)
-	}()
-	return <-done
 }
 
 // Listing describes a tree in order of path, an entry a string: "dir/", "file=contents",

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/thread"
 )
 
 const (
@@ -30,7 +30,7 @@ func (s *Scanner) Scan(ctx context.Context, layers []string, scratch string) (*R
 	limited, cancel := context.WithTimeoutCause(ctx, s.timeout, fmt.Errorf("it took longer than %v", s.timeout))
 	defer cancel()
 	var output []byte
-	err := onSpareThread(func() error {
+	err := thread.Spend(func() error {
 		root, err := mountRoot(layers, scratch)
 		if err != nil {
 			return fmt.Errorf("mount the image: %w", err)
@@ -117,19 +117,4 @@ func (w *lastWords) Write(p []byte) (int, error) {
 	w.text = append(w.text, p...)
 	w.text = w.text[max(0, len(w.text)-maxComplaintBytes):]
 	return len(p), nil
-}
-
-// onSpareThread runs work on a thread that ends with it. The main thread cannot end.
-func onSpareThread(work func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() != unix.Getpid() {
-			done <- work()
-			return
-		}
-		defer runtime.UnlockOSThread()
-		done <- onSpareThread(work)
-	}()
-	return <-done
 }

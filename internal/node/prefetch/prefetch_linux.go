@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/image"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
@@ -148,7 +149,7 @@ func (f *Fetch) Run(ctx context.Context, save func([]byte)) {
 			})
 		}
 		running.Wait()
-		if todo = f.retryable(); len(todo) == 0 || !sleep(ctx, f.retryAfter) {
+		if todo = f.retryable(); len(todo) == 0 || duration.Sleep(ctx, f.retryAfter) != nil {
 			return
 		}
 	}
@@ -196,7 +197,7 @@ func (f *Fetch) awaitTurn(ctx context.Context, e *entry, save func([]byte)) bool
 		if <-f.slots; next == spent {
 			break
 		}
-		sleep(ctx, roomInterval)
+		_ = duration.Sleep(ctx, roomInterval)
 	}
 	return false
 }
@@ -260,15 +261,6 @@ func (f *Fetch) retryable() (entries []*entry) {
 		}
 	}
 	return entries
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // Progress returns nil for an empty list.
