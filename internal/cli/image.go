@@ -5,17 +5,13 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/client"
 )
-
-const progressInterval = 100 * time.Millisecond
 
 func (a *app) imageCommand() *cobra.Command {
 	return group(&cobra.Command{
@@ -46,53 +42,6 @@ func (a *app) imagePullCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&whole, "whole", false, "fetch every file of a lazy image now, not as it is read")
 	return cmd
-}
-
-// pullBar appears once there is something to fetch. A failure to draw it is no failure of the pull.
-type pullBar struct {
-	label  string
-	hidden bool
-	bar    *progressbar.ProgressBar
-}
-
-func (p *pullBar) show(progress api.PullProgress) {
-	if p.hidden || progress.TotalBytes <= 0 {
-		return
-	}
-	if p.bar == nil {
-		p.bar = progressbar.NewOptions64(progress.TotalBytes,
-			progressbar.OptionSetWriter(os.Stderr),
-			progressbar.OptionSetDescription(p.label),
-			progressbar.OptionShowBytes(true),
-			progressbar.OptionUseIECUnits(true),
-			progressbar.OptionShowCount(),
-			progressbar.OptionSetWidth(15),
-			progressbar.OptionThrottle(progressInterval),
-			progressbar.OptionSetRenderBlankState(true),
-		)
-	}
-	if p.bar.GetMax64() != progress.TotalBytes {
-		p.bar.ChangeMax64(progress.TotalBytes)
-	}
-	_ = p.bar.Set64(progress.DoneBytes)
-}
-
-func (p *pullBar) clear() {
-	if p.bar != nil {
-		_ = p.bar.Clear()
-		p.bar = nil
-	}
-}
-
-// showActivity draws a spinner and the time so far, on a terminal, for work that reports no progress.
-func showActivity(label string) (done func()) {
-	if !isTerminal(os.Stderr) {
-		return func() {}
-	}
-	bar := progressbar.NewOptions(-1, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(label),
-		progressbar.OptionSpinnerType(9), progressbar.OptionSetSpinnerChangeInterval(progressInterval), progressbar.OptionClearOnFinish(),
-		progressbar.OptionSetRenderBlankState(true))
-	return func() { _ = bar.Finish() }
 }
 
 func (a *app) imageImportCommand() *cobra.Command {

@@ -82,24 +82,6 @@ func openLayer(source string) (io.ReadCloser, error) {
 	return file, nil
 }
 
-// withProgress draws a bar, on a terminal, as the tar of source is read.
-func withProgress(archive io.Reader, source string) (body io.Reader, done func()) {
-	if source == standardStream || !isTerminal(os.Stderr) {
-		return archive, func() {}
-	}
-	u := &uploadBar{Reader: archive, bar: pullBar{label: printable(source)}, progress: api.PullProgress{TotalBytes: packedSize(source)}}
-	body = u
-	if _, seeks := archive.(io.Seeker); seeks {
-		body = seekingBar{u}
-	}
-	return body, func() {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		u.bar.clear()
-		u.bar.hidden = true
-	}
-}
-
 type uploadBar struct {
 	io.Reader
 

@@ -4,14 +4,9 @@ package image
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image/layer"
@@ -198,68 +193,6 @@ func dirsOf(stack []*storedLayer) (dirs []string) {
 	return dirs
 }
 
-// makeDurable is commit for pinned layers that belong to no image.
-func (s *Store) makeDurable(layers []*storedLayer, writeFacts func(dir string, fresh []*storedLayer) error) error {
-	s.mu.Lock()
-	fresh := slices.DeleteFunc(slices.Clone(layers), func(l *storedLayer) bool { return l.durable })
-	s.mu.Unlock()
-	if len(fresh) == 0 {
-		return nil
-	}
-	drafts, err := os.MkdirTemp(s.dir.tmp(), "commit-")
-	if err != nil {
-		return err
-	}
-	defer s.delete(drafts)
-	if err := writeFacts(drafts, fresh); err != nil {
-		return err
-	}
-	s.disk.Lock()
-	defer s.disk.Unlock()
-	for _, l := range fresh {
-		if err := os.Rename(filepath.Join(drafts, l.ID), s.dir.factsFile(l.ID)); err != nil {
-			return err
-		}
-	}
-	if err := syncPaths(s.dir.facts()); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, l := range fresh {
-		l.durable = true
-	}
-	return nil
-}
-
-// syncTree goes by descriptor, as a layer's paths may be too long to follow the store's own.
-func syncTree(dir string) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return syncBeneath(root, ".")
-}
-
-func syncBeneath(root *os.Root, name string) error {
-	file, err := root.Open(name)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	entries, err := file.ReadDir(0)
-	if errors.Is(err, unix.ENOTDIR) {
-		err = nil
-	}
-	for _, entry := range entries {
-		if entry.IsDir() || entry.Type().IsRegular() { // the others are all in their directory's metadata
-			err = errors.Join(err, syncBeneath(root, filepath.Join(name, entry.Name())))
-		}
-	}
-	return errors.Join(err, file.Sync())
-}
-
 // remember keeps a composition until one of its images goes.
 func (s *Store) remember(key string, c *composition) {
 	s.mu.Lock()
@@ -305,18 +238,4 @@ func (s *Store) dropComposition(key string) {
 			s.noteIfUnused(patch)
 		}
 	}
-}
-
-// syncEach is syncAll for patches. They are small, and a create waits: one sync of the filesystem would
-// also write out what all sandboxes have written.
-func (s *Store) syncEach(drafts string, fresh []*storedLayer) error {
-	paths := []string{s.dir.layers()}
-	for _, l := range fresh {
-		draft := filepath.Join(drafts, l.ID)
-		paths = append(paths, draft)
-		if err := errors.Join(writeJSON(draft, l.facts), syncTree(l.Dir)); err != nil {
-			return err
-		}
-	}
-	return syncPaths(paths...)
 }
