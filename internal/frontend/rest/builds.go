@@ -47,14 +47,9 @@ func buildImage(c *call) error {
 	image, err := c.svc.BuildImage(c.ctx, req, &c.body, func(event api.BuildEvent) {
 		_ = c.sendLine(event) // a caller that has gone also ends c.ctx
 	})
-	switch {
-	case err == nil:
-		return c.sendLine(api.BuildEvent{Type: api.BuildImage, Image: image})
-	case c.begun:
-		c.failure = err
-		return c.sendLine(api.BuildEvent{Type: api.BuildFailed, Error: c.problem(err)})
-	}
-	return err
+	return endLines(c, err, api.BuildEvent{Type: api.BuildImage, Image: image}, func(problem *api.Error) api.BuildEvent {
+		return api.BuildEvent{Type: api.BuildFailed, Error: problem}
+	})
 }
 
 func decodeBuild(c *call) (api.BuildRequest, error) {

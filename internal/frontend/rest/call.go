@@ -108,6 +108,18 @@ func (c *call) sendLine(event any) error {
 	return nil
 }
 
+// endLines ends a reply of progress with the result, or with the error. A failure before the first line is a plain reply.
+func endLines[Event any](c *call, err error, result Event, failed func(*api.Error) Event) error {
+	switch {
+	case err == nil:
+		return c.sendLine(result)
+	case c.begun:
+		c.failure = err
+		return c.sendLine(failed(c.problem(err)))
+	}
+	return err
+}
+
 func callerGone(err error) error {
 	return api.Errorf(api.CodeCancelled, "the caller stopped reading: %w", err)
 }

@@ -6,11 +6,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/iotest"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/frontend/rest"
+	"github.com/sandlot-rl/sandlot/internal/security/access"
 )
 
 var errLost = api.Errorf(api.CodeSandboxLost, "the guest died")
@@ -48,6 +51,21 @@ func TestBrokenDownloadNeverLooksWhole(t *testing.T) {
 	fmt.Fprintf(conn, "%s HTTP/1.0\r\nAuthorization: Bearer %s\r\n\r\n", route, key)
 	if _, err := io.ReadAll(conn); err == nil {
 		t.Error("over HTTP/1.0 the reply ended cleanly")
+	}
+}
+
+func TestAFailureAfterProgressIsAuditedAsOne(t *testing.T) {
+	directory, err := access.Open(t.TempDir(), key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := server{httptest.NewServer(rest.New(scripted{err: api.Errorf(api.CodeRegistryDenied, "no")}, rest.Options{Access: directory})), t}
+	defer s.Close()
+	if got := s.call("POST /v1/images/convert", `{"image": "x"}`); got.status != http.StatusOK || !strings.Contains(got.body, string(api.CodeRegistryDenied)) {
+		t.Errorf("the reply: %+v", got)
+	}
+	if log := parse[api.AuditList](t, s.call("GET /v1/audit", "").body).Entries; len(log) != 1 || log[0].Error != api.CodeRegistryDenied {
+		t.Errorf("the audit log: %+v", log)
 	}
 }
 

@@ -37,6 +37,11 @@ func (s scripted) ReadFile(context.Context, string, string) (io.ReadCloser, erro
 	return io.NopCloser(s.download), s.err
 }
 
+func (s scripted) ConvertImage(_ context.Context, _ api.ConvertRequest, progress func(api.PullProgress)) (*api.Converted, error) {
+	progress(api.PullProgress{TotalBytes: 1})
+	return nil, s.err
+}
+
 type server struct {
 	*httptest.Server
 	t *testing.T

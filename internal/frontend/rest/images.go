@@ -26,12 +26,7 @@ func (c *call) streamPull(pull func(context.Context, api.PullRequest, func(api.P
 	image, err := pull(c.ctx, req, func(progress api.PullProgress) {
 		_ = c.sendLine(api.PullEvent{Progress: &progress}) // a caller that has gone also ends c.ctx
 	})
-	switch {
-	case err == nil:
-		return c.sendLine(api.PullEvent{Image: image})
-	case c.begun:
-		c.failure = err
-		return c.sendLine(api.PullEvent{Error: c.problem(err)})
-	}
-	return err
+	return endLines(c, err, api.PullEvent{Image: image}, func(problem *api.Error) api.PullEvent {
+		return api.PullEvent{Error: problem}
+	})
 }

@@ -14,13 +14,9 @@ func convertImage(c *call) error {
 	converted, err := c.svc.ConvertImage(c.ctx, req, func(progress api.PullProgress) {
 		_ = c.sendLine(api.ConvertEvent{Progress: &progress}) // a caller that has gone also ends c.ctx
 	})
-	switch {
-	case err == nil:
-		return c.sendLine(api.ConvertEvent{Converted: converted})
-	case c.begun:
-		return c.sendLine(api.ConvertEvent{Error: c.problem(err)})
-	}
-	return err
+	return endLines(c, err, api.ConvertEvent{Converted: converted}, func(problem *api.Error) api.ConvertEvent {
+		return api.ConvertEvent{Error: problem}
+	})
 }
 
 func readBlob(c *call) error {
