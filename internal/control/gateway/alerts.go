@@ -9,14 +9,17 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/observe/alert"
 )
 
-// Alerts has whether each node is down, and the own alerts of those that answer. It works with every node down.
+// Alerts has whether each node is down, and the own alerts of those that answer. No node's fault fails it.
 func (g *Gateway) Alerts(ctx context.Context) (*api.AlertList, error) {
 	own := map[string][]api.Alert{}
 	for _, a := range each(g.up(), func(m *member) (*api.AlertList, error) { return m.Alerts(ctx) }) {
-		if a.err == nil {
+		switch {
+		case a.err == nil:
 			own[a.from.id] = a.value.Alerts
-		} else if !g.wentDown(ctx, a.from, a.err) && api.CodeOf(a.err) != api.CodeRouteNotFound { // as from an older release
+		case ctx.Err() != nil:
 			return nil, a.err
+		case !g.wentDown(ctx, a.from, a.err) && api.CodeOf(a.err) != api.CodeRouteNotFound: // as from an older release
+			own[a.from.id] = []api.Alert{alert.Unreadable(a.from.id, a.err)}
 		}
 	}
 	list, now := &api.AlertList{Alerts: []api.Alert{}}, time.Now()

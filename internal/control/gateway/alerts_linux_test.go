@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/control/gateway/gatewaytest"
 	"github.com/sandlot-rl/sandlot/internal/image/imagetest"
 	"github.com/sandlot-rl/sandlot/internal/observe/alert"
 	"github.com/sandlot-rl/sandlot/internal/service"
@@ -49,6 +50,22 @@ func (s site) checkAlerts() {
 		s.same("its share of failed pulls", values["SandlotPullFailures"], want)
 		s.same("its memory and disk are measured", values["SandlotMemoryFull"] > 0 && values["SandlotDiskFull"] > 0, true)
 	}
+}
+
+func (s site) checkAlertsOfAFailingNode() {
+	failing := s.Nodes[0]
+	failing.Break("/v1/alerts", gatewaytest.FailInternally)
+	defer failing.Break("/v1/alerts", gatewaytest.NoFault)
+	s.same("the rules of the other", len(s.alertsOf(s.Nodes[1].ID)), len(alert.NodeRules)+1)
+	list, err := s.second.Client.Alerts(s.Context())
+	s.ok(err)
+	var got []string
+	for _, a := range list.Alerts {
+		if a.Node == failing.ID {
+			got = append(got, fmt.Sprint(a.Name, " ", a.State, " ", strings.Contains(a.Summary, "the test broke this route")))
+		}
+	}
+	s.same("its own", got, []string{"SandlotNodeDown ok false", "SandlotAlertsUnreadable firing true"})
 }
 
 // deployedQueries returns those of the rules, without their thresholds, and those of the dashboard.

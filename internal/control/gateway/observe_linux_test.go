@@ -79,6 +79,7 @@ func TestAClusterIsWatchedAsOne(t *testing.T) {
 	})
 
 	s.step("Alerts", site.checkAlerts)
+	s.step("AlertsOfAFailingNode", site.checkAlertsOfAFailingNode)
 	s.step("Queries", site.checkQueries)
 
 	s.step("NodesThatAreDown", func(s site) {

@@ -2,6 +2,7 @@
 package alert
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
@@ -84,4 +85,12 @@ func (r Rule) State(node string, value float64, since, now time.Time) api.Alert 
 		alert.State = api.AlertFiring
 	}
 	return alert
+}
+
+// Unreadable stands for the alerts of a node that is up, and gave an error when asked for them. It is no rule, as no series tells of that.
+func Unreadable(node string, cause error) api.Alert {
+	return api.Alert{
+		Name: "SandlotAlertsUnreadable", State: api.AlertFiring, Severity: critical, Node: node, Value: 1,
+		Summary: fmt.Sprintf("The node gave an error in place of its alerts: %.300s", cause),
+	}
 }
