@@ -25,49 +25,22 @@ if TYPE_CHECKING:
         Volume,
     )
     from ._ports import AsyncConnection
-    from ._records import (
-        Alert,
+    from ._records.access import AuditEntry, Key, Project
+    from ._records.commands import ExecResult, MemoryUse, Output, PendingCommand, ProcessInfo, RunResult, ShellStatus
+    from ._records.files import Change, Diff, FileEvent, FileInfo
+    from ._records.images import BuildEvent, Converted, Image, Scan, Vulnerability
+    from ._records.jobs import JobChange, JobInfo, Prefetch
+    from ._records.nodes import Alert, Drain, Health, LogEntry, Logs, Node, NodeInfo
+    from ._records.sandboxes import Finding, HTTPReply, SandboxInfo, SnapshotInfo, Usage
+    from ._records.tasks import (
         Artifact,
-        AuditEntry,
-        BuildEvent,
-        Change,
         Check,
-        Converted,
-        Diff,
-        Drain,
-        ExecResult,
-        FileEvent,
-        FileInfo,
-        Finding,
         GradeResult,
         GradeTimings,
-        Health,
-        HTTPReply,
-        Image,
-        JobChange,
-        JobInfo,
-        Key,
-        LogEntry,
-        Logs,
-        MemoryUse,
-        Node,
-        NodeInfo,
-        Output,
-        PendingCommand,
-        Prefetch,
-        ProcessInfo,
-        Project,
-        RunResult,
-        SandboxInfo,
-        Scan,
-        ShellStatus,
-        SnapshotInfo,
         TaskCheck,
         TaskInfo,
         TaskVariable,
-        Usage,
         VerifierRun,
-        Vulnerability,
     )
     from ._sandbox import AsyncSandbox, AsyncShell
     from ._snapshot import AsyncSnapshot
@@ -80,7 +53,8 @@ else:
         if name == "env":
             return importlib.import_module(".env", __name__)
         if name in __all__:
-            for home in ("_records", "_options", "_sync", "_group"):
+            records = ("access", "commands", "files", "images", "jobs", "nodes", "sandboxes", "tasks")
+            for home in (*("_records." + topic for topic in records), "_options", "_sync", "_group"):
                 if found := getattr(importlib.import_module("." + home, __name__), name, None):
                     globals()[name] = found
                     return found

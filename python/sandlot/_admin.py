@@ -9,7 +9,7 @@ from . import _decode
 from ._call import Call
 from ._handle import Scoped
 from ._options import Quota
-from ._records import AuditEntry, Key, Project
+from ._records.access import AuditEntry, Key, Project
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from . import _decode
 from ._call import Call, Content, upload_of
 from ._context import context_upload
-from ._records import BuildEvent, Image
+from ._records.images import BuildEvent, Image
 from ._session import Session
 from .errors import ClientError
 

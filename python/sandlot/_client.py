@@ -3,37 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _decode, _sandbox, _snapshot
 from ._admin import Administration
 from ._builds import Builds
-from ._call import Call, Content, upload_of
+from ._call import Call
 from ._drivers import Asyncio
 from ._endpoint import Endpoint
 from ._handle import opening
+from ._images import Images
 from ._job import AsyncJob
-from ._layers import Layers, counting, follow_pull
-from ._lazy import LazyLoading
+from ._layers import Layers
 from ._lease import renewal
 from ._local import signs_by_default
 from ._observe import Observation
 from ._options import Action, Command, CreateOptions, Run, RunOptions, create_body, run_body
-from ._records import (
-    Drain,
-    Finding,
-    Health,
-    Image,
-    JobChange,
-    JobInfo,
-    Node,
-    NodeInfo,
-    RunResult,
-    SandboxInfo,
-    Scan,
-    SnapshotInfo,
-)
+from ._records.commands import RunResult
+from ._records.jobs import JobChange, JobInfo
+from ._records.nodes import Drain, Health, Node, NodeInfo
+from ._records.sandboxes import Finding, SandboxInfo, SnapshotInfo
 from ._sandbox import AsyncSandbox
 from ._session import RETRY_SECONDS, Session, default_endpoint
 from ._snapshot import AsyncSnapshot
@@ -44,7 +34,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class AsyncClient(Administration, Builds, Layers, LazyLoading, Observation, Tasks):
+class AsyncClient(Administration, Builds, Images, Layers, Observation, Tasks):
     """Calls one node. With no URL, that is the one at SANDLOT_URL, or else a private one.
 
     A call that fails in a retryable way is repeated for `retry_for` seconds after its first failure.
@@ -258,49 +248,6 @@ class AsyncClient(Administration, Builds, Layers, LazyLoading, Observation, Task
     async def resume_job(self, name: str) -> JobChange:
         """Resume each of a job's sandboxes."""
         return await self._session.fetch(Call("POST /v1/jobs/{name}/resume", name), _decode.job_change)
-
-    async def images(self) -> list[Image]:
-        """Return every image in the node's store."""
-        return await self._session.fetch(Call("GET /v1/images"), _decode.records(Image, "images"))
-
-    async def pull_image(
-        self, image: str, *, whole: bool = False, progress: Callable[[int, int], object] | None = None
-    ) -> Image:
-        """Fetch an image, or refresh its tag. `progress` gets the bytes done and the total.
-
-        A lazy image's files are fetched as they are read, unless it is pulled `whole`.
-        """
-        call = Call("POST /v1/images/pull", json={"image": image, "whole": whole or None})
-        return await follow_pull(self._session, call, progress)
-
-    async def import_image(
-        self, name: str, archive: os.PathLike[str] | Content, *, progress: Callable[[int], object] | None = None
-    ) -> Image:
-        """Store a `docker save` archive, an OCI archive or a root filesystem tar: its path, or its content.
-
-        `progress` gets the bytes sent so far, perhaps on another thread.
-        """
-        if isinstance(archive, str | os.PathLike):
-            with open(archive, "rb") as file:
-                return await self.import_image(name, file, progress=progress)
-        call = Call("PUT /v1/images", query={"name": name}, upload=counting(upload_of(archive), progress))
-        return await self._session.record(call, Image)
-
-    async def image_scan(self, name: str) -> Scan:
-        """Return what the scanner of the node's image policy last found in an image."""
-        return await self._session.record(Call("GET /v1/images/scan", query={"name": name}), Scan)
-
-    async def scan_image(self, name: str) -> Scan:
-        """Scan an image now. What is found raises nothing: see `passed`."""
-        return await self._session.record(Call("POST /v1/images/scan", json={"image": name}), Scan)
-
-    async def push_image(self, name: str, reference: str) -> str:
-        """Send an image to a registry, and return its manifest's digest."""
-        return await _snapshot.push(self._session, {"image": name, "reference": reference})
-
-    async def remove_image(self, name: str) -> None:
-        """Remove an image that no sandbox uses."""
-        await self._session.do(Call("DELETE /v1/images", query={"name": name}))
 
     def _handles(self, wire: Any) -> list[AsyncSandbox]:
         return _sandbox.handles(self._session, wire)

@@ -14,7 +14,7 @@ from typing import Any
 from . import _decode
 from ._call import Call, Content, random_name, upload_of
 from ._handle import Scoped, opening
-from ._records import ExecResult, Output, ProcessInfo
+from ._records.commands import ExecResult, Output, ProcessInfo
 from ._retry import MAX_DELAY
 from ._session import Reply, Session
 from .errors import ClientError, SandlotError

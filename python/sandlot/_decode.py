@@ -14,7 +14,11 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ._records import Change, Drain, ExecResult, GradeResult, JobChange, RunResult
+from ._records.commands import ExecResult, RunResult
+from ._records.files import Change
+from ._records.jobs import JobChange
+from ._records.nodes import Drain
+from ._records.tasks import GradeResult
 from .errors import PlatformError, SandlotError, _blamed
 
 T = TypeVar("T")

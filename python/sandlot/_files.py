@@ -11,7 +11,7 @@ from . import _decode
 from ._call import Call, Content, Upload, upload_of
 from ._handle import Scoped, opening
 from ._pack import base_name, means_contents, pack, portable
-from ._records import FileInfo
+from ._records.files import FileInfo
 from ._unpack import unpack
 from ._watch import AsyncWatch
 from .errors import ClientError

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ._drivers import finish
-from ._records import GradeResult
+from ._records.tasks import GradeResult
 from ._sandbox import AsyncSandbox
 from ._sync import Sandbox
 from .errors import ClientError, PlatformError, SandlotError, WorkloadError

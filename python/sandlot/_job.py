@@ -10,7 +10,9 @@ from ._call import Call
 from ._handle import Scoped, opening
 from ._lease import Lease
 from ._options import CreateOptions
-from ._records import ExecResult, Finding, JobChange, JobInfo, PendingCommand, Prefetch
+from ._records.commands import ExecResult, PendingCommand
+from ._records.jobs import JobChange, JobInfo, Prefetch
+from ._records.sandboxes import Finding
 from ._sandbox import AsyncSandbox
 from ._session import OWNER_HEADER
 from .errors import SandlotError

@@ -11,7 +11,8 @@ from . import _decode
 from ._call import Body, Call, Content, Upload, upload_of
 from ._handle import Scoped
 from ._pack import pack
-from ._records import Image, JobInfo, Prefetch
+from ._records.images import Image
+from ._records.jobs import JobInfo, Prefetch
 from ._session import Session
 
 T = TypeVar("T")

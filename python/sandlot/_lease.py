@@ -9,7 +9,7 @@ import time
 
 from ._call import Call
 from ._drivers import Blocking, finish
-from ._records import JobInfo
+from ._records.jobs import JobInfo
 from ._session import Session
 from .errors import PlatformError, SandlotError
 

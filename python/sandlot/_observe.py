@@ -8,7 +8,7 @@ from typing import Any, Literal
 from . import _decode
 from ._call import Call
 from ._handle import Scoped
-from ._records import Alert, LogEntry, Logs
+from ._records.nodes import Alert, LogEntry, Logs
 from .errors import ClientError
 
 _PAGE_SIZE = 1000

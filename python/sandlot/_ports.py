@@ -13,7 +13,7 @@ import httpx
 from ._call import CHUNK_BYTES, Call, Content, segment, upload_of
 from ._handle import Scoped
 from ._options import as_bytes
-from ._records import HTTPReply
+from ._records.sandboxes import HTTPReply
 from ._session import PROXIED, Reply, Session
 from .errors import ClientError, PlatformError, SandlotError, WorkloadError
 

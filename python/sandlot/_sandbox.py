@@ -25,7 +25,10 @@ from ._options import (
     ref_of,
 )
 from ._ports import AsyncConnection
-from ._records import Diff, ExecResult, Finding, GradeResult, HTTPReply, ProcessInfo, SandboxInfo, SnapshotInfo, Usage
+from ._records.commands import ExecResult, ProcessInfo
+from ._records.files import Diff
+from ._records.sandboxes import Finding, HTTPReply, SandboxInfo, SnapshotInfo, Usage
+from ._records.tasks import GradeResult
 from ._session import Session, default_endpoint
 from .errors import SandlotError
 

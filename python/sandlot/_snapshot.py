@@ -8,7 +8,9 @@ from . import _decode, _sandbox
 from ._call import Call
 from ._handle import Scoped
 from ._options import ForkOptions, SnapshotRef, fork_body, ref_of
-from ._records import Diff, Image, SnapshotInfo
+from ._records.files import Diff
+from ._records.images import Image
+from ._records.sandboxes import SnapshotInfo
 from ._session import Session
 
 if TYPE_CHECKING:

@@ -12,7 +12,10 @@ from ._job import AsyncJob
 from ._mirror import Attribute, Mirror, blocking, handle, handles, iterating
 from ._options import CreateOptions
 from ._ports import AsyncConnection
-from ._records import ExecResult, FileEvent, Output, ProcessInfo, SandboxInfo, SnapshotInfo, TaskInfo
+from ._records.commands import ExecResult, Output, ProcessInfo
+from ._records.files import FileEvent
+from ._records.sandboxes import SandboxInfo, SnapshotInfo
+from ._records.tasks import TaskInfo
 from ._sandbox import AsyncSandbox, AsyncShell
 from ._session import RETRY_SECONDS, Session, default_endpoint
 from ._snapshot import AsyncSnapshot

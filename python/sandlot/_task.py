@@ -9,7 +9,7 @@ from . import _decode, _sandbox
 from ._call import Call, Content, Upload, upload_of
 from ._handle import Scoped, opening
 from ._pack import pack
-from ._records import TaskCheck, TaskInfo
+from ._records.tasks import TaskCheck, TaskInfo
 from ._session import Session
 from .errors import ClientError
 

@@ -6,7 +6,7 @@ import json
 
 from . import _decode
 from ._handle import Scoped
-from ._records import FileEvent
+from ._records.files import FileEvent
 from ._session import Reply, Session
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._records import ExecResult
+    from ._records.commands import ExecResult
 
 __all__ = ["ClientError", "PlatformError", "SandlotError", "WorkloadError"]
 
