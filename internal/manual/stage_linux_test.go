@@ -1,7 +1,6 @@
 package manual_test
 
 import (
-	"bufio"
 	"context"
 	"os"
 	"os/exec"
@@ -14,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandlot-rl/sandlot/internal/bench/tempnode"
 	it "github.com/sandlot-rl/sandlot/internal/image/imagetest"
 	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
@@ -22,7 +22,7 @@ import (
 const hangLimit = 2 * time.Minute
 
 // programs are all that an example finds on its PATH. It runs as root, and a new one must not change this machine.
-var programs = []string{"cat", "cp", "curl", "grep", "jq", "ln", "mkdir", "mkfifo", "openssl", "rm", "tar"}
+var programs = []string{"cat", "cp", "curl", "grep", "jq", "mkdir", "openssl", "rm", "tar"}
 
 // stage is a reader's machine: a node, a registry in the place of example.com, and the images that examples name.
 type stage struct {
@@ -42,7 +42,7 @@ func newStage(t *testing.T) *stage {
 	s := &stage{registry: startRegistry(t), env: []string{
 		"PATH=" + path + ":" + filepath.Dir(testenv.Binary(t, "sandlot")), "full_path=" + os.Getenv("PATH"), "HOME=" + t.TempDir(),
 		"repository=" + repository, "python=" + testenv.Python(t), "PYTHONPATH=" + filepath.Join(repository, "python"), "PYTHONPYCACHEPREFIX=" + t.TempDir(),
-		"SANDLOT_RUN_DIR=" + t.TempDir(), "SANDLOT_DEFAULT_REGISTRY=localhost", "SANDLOT_API_KEY=choose-a-long-secret",
+		"SANDLOT_RUN_DIR=" + t.TempDir(), "SANDLOT_DEFAULT_REGISTRY=localhost",
 		"SANDLOT_CRIU=" + testenv.CRIU(t), "SANDLOT_RUNSC=" + testenv.Runsc(t),
 	}}
 	for _, dir := range []string{"/var/lib", "/srv", "/run"} {
@@ -67,20 +67,14 @@ func startRegistry(t *testing.T) string {
 
 // serve leaves the default port and directory to the examples that start a node themselves.
 func (s *stage) serve(t *testing.T) {
-	node := exec.Command(testenv.Binary(t, "sandlot"), "serve", "--listen", "127.0.0.1:0", "--data", t.TempDir(), "--pool", "2", "--lazy-repository", s.registry+"/team/lazy",
-		"--log-level", "warn", "--runtimes", "native,gvisor")
-	node.Env, node.Stderr = append(slices.Clone(s.env), "PATH="+os.Getenv("PATH")), os.Stderr
-	out, err := node.StdoutPipe()
-	check(t, err)
-	check(t, node.Start())
-	t.Cleanup(func() {
-		check(t, node.Process.Signal(syscall.SIGTERM))
-		check(t, node.Wait())
+	node, err := tempnode.Start(t.Context(), tempnode.Config{
+		Binary: testenv.Binary(t, "sandlot"), DataDir: t.TempDir(), PoolSize: 2, Env: append(slices.Clone(s.env), "PATH="+os.Getenv("PATH")),
+		Flags: []string{"--no-pull=false", "--lazy-repository", s.registry + "/team/lazy", "--runtimes", "native,gvisor"},
 	})
-	line, err := bufio.NewReader(out).ReadString('\n')
 	check(t, err)
-	_, address, _ := strings.Cut(strings.TrimSpace(line), "http://")
-	s.env = append(s.env, "SANDLOT_URL=http://"+address)
+	t.Cleanup(func() { check(t, node.Stop()) })
+	url, key := node.Address()
+	s.env = append(s.env, "SANDLOT_URL="+url, "SANDLOT_API_KEY="+key)
 }
 
 // run gives a script a directory of its own, and the functions of testdata/shell.sh.
