@@ -1,11 +1,6 @@
 package api
 
-import (
-	"crypto/ed25519"
-	"crypto/sha256"
-	"encoding/hex"
-	"time"
-)
+import "time"
 
 // ProjectLabel is on each sandbox and snapshot of a project, whose keys see no others.
 const ProjectLabel = "sandlot.project"
@@ -86,14 +81,6 @@ type AuditEntry struct {
 type AuditList struct {
 	Entries []AuditEntry `json:"entries"`
 	Next    string       `json:"next" doc:"Cursor of the next page; empty on the last."`
-}
-
-// SigningKey returns the Ed25519 key that signs requests in place of sending an API key, and the ID of both.
-func SigningKey(apiKey string) (key ed25519.PrivateKey, id string) {
-	seed := sha256.Sum256([]byte("sandlot request signing\n" + apiKey))
-	key = ed25519.NewKeyFromSeed(seed[:])
-	sum := sha256.Sum256(key[ed25519.SeedSize:])
-	return key, "key-" + hex.EncodeToString(sum[:10])
 }
 
 // SignedHeaders must each be covered by a signature, if the request has it, beside @method, @path and @query.

@@ -11,11 +11,12 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/signing"
 )
 
 // WithSignatures signs each request (RFC 9421) and never sends the key. A signature does not cover an upload's bytes.
 func WithSignatures() Option {
-	return func(c *Client) { c.signing, c.keyID = api.SigningKey(strings.TrimPrefix(c.authorization, "Bearer ")) }
+	return func(c *Client) { c.signing, c.keyID = signing.Key(strings.TrimPrefix(c.authorization, "Bearer ")) }
 }
 
 // authenticate comes last, once the request has its other headers. Body is nil unless it is JSON.

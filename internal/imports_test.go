@@ -27,7 +27,7 @@ var mayImport = map[string][]string{
 	"internal/control/gateway":  {"api", "client", "internal/catalog", "internal/control", "internal/security/access", "internal/service"},
 
 	"api":                 {},
-	"client":              {"api"},
+	"client":              {"api", "internal/signing"},
 	"env":                 {"api", "client", "internal/env", "internal/jsonl", "internal/pyjson", "internal/suggest", "internal/task/taskdir"},
 	"internal/env":        {"api", "client", "internal/pyjson", "internal/service/relay", "internal/suggest"},
 	"internal/catalog":    {"api", "internal/durable"},
@@ -39,6 +39,7 @@ var mayImport = map[string][]string{
 	"internal/narrate":    {"api"},
 	"internal/observe":    {"api"},
 	"internal/pyjson":     {"internal/suggest"},
+	"internal/signing":    {},
 	"internal/suggest":    {},
 	"internal/thread":     {},
 	"internal/version":    {},
@@ -51,7 +52,7 @@ var mayImport = map[string][]string{
 	"internal/guest/wire": {"api"},
 	"internal/guest":      {"api", "internal/spawn"},
 	"internal/service":    {"api"},
-	"internal/security":   {"api", "internal/durable", "internal/service"},
+	"internal/security":   {"api", "internal/durable", "internal/service", "internal/signing"},
 	"internal/seal":       {"api"},
 	"internal/snapshot":   {"api", "internal/durable", "internal/image", "internal/runtime/native/disk", "internal/seal"},
 	"internal/image":      {"api", "internal/catalog", "internal/durable", "internal/thread", "internal/userns"},
@@ -66,7 +67,7 @@ var mayImport = map[string][]string{
 }
 
 // lean trees may import no other module but x/sys: they are in every sandbox, or in users' programs.
-var lean = []string{"api", "client", "internal/duration", "internal/guest", "internal/image/lazy/relay", "internal/spawn", "cmd/sandlot-guest"}
+var lean = []string{"api", "client", "internal/duration", "internal/guest", "internal/image/lazy/relay", "internal/signing", "internal/spawn", "cmd/sandlot-guest"}
 
 // observed trees may also import internal/observe.
 var observed = []string{"internal/cli", "internal/control/gateway", "internal/control/link", "internal/frontend", "internal/node"}
@@ -113,12 +114,12 @@ func TestImportBoundaries(t *testing.T) {
 	}
 }
 
-// A guest that links libc cannot start in a sandbox, and a plain `go build` has cgo on.
-func TestTheGuestNeverNeedsLibc(t *testing.T) {
+// A guest that links libc cannot start in a sandbox, and a plain `go build` has cgo on. Crypto would slow every sandbox's start.
+func TestTheGuestNeedsNeitherLibcNorCrypto(t *testing.T) {
 	list := exec.Command(testenv.Program(t, "go"), "list", "-deps", "../cmd/sandlot-guest")
 	list.Env = append(os.Environ(), "CGO_ENABLED=1", "GOOS=linux")
 	out, err := list.Output()
-	if deps := strings.Fields(string(out)); err != nil || !slices.Contains(deps, "runtime") || slices.Contains(deps, "runtime/cgo") {
+	if deps := strings.Fields(string(out)); err != nil || !slices.Contains(deps, "runtime") || slices.Contains(deps, "runtime/cgo") || slices.Contains(deps, "crypto") {
 		t.Fatalf("the guest depends on %q; %v", deps, err)
 	}
 }

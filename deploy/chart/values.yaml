@@ -50,8 +50,6 @@ gateway:
   service:
     type: ClusterIP
     port: 7070
-    # ClientIP keeps a client to one replica, which E2B's template builds need. None spreads its connections over all.
-    sessionAffinity: ClientIP
     annotations: {}
   # More flags of `sandlot gateway`, and additions to its container.
   args: []

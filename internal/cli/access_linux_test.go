@@ -17,6 +17,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/client"
 	it "github.com/sandlot-rl/sandlot/internal/image/imagetest"
+	"github.com/sandlot-rl/sandlot/internal/signing"
 )
 
 // serveWith returns a server, and its admin.
@@ -96,7 +97,7 @@ func TestProjectsSeeNothingOfEachOther(t *testing.T) {
 
 	running := a.start("exec", id, "-c", "echo started; sleep 900")
 	running.line()
-	_, idA := api.SigningKey(keyA)
+	_, idA := signing.Key(keyA)
 	admin.ok("key", "revoke", idA)
 	running.wantStatus(125)
 	a.refused(api.CodeUnauthorized, "ls")

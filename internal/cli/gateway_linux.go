@@ -95,8 +95,9 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 		return err
 	}
 	defer export.close()
+	identity := link.NewIdentity(key)
 	g := gateway.New(gateway.Config{
-		Identity: link.NewIdentity(key), Logger: log, ExportLog: export.exportLog, OwnMetricsOnly: !o.nodeMetrics,
+		Identity: identity, Logger: log, ExportLog: export.exportLog, OwnMetricsOnly: !o.nodeMetrics,
 		DownAfter: o.downAfter.duration(), LostAfter: o.lostAfter.duration(), QueueWait: o.queueWait.duration(), MoveAfter: o.moveAfter.duration(),
 	})
 	defer g.Close()
@@ -122,7 +123,10 @@ func (a *app) serveGateway(ctx context.Context, o *gatewayOptions, log *slog.Log
 
 	servers := local.NewServers(ctx, log)
 	defer servers.Stop(stopGrace, "the gateway is stopping")
-	servers.Serve(o.entrance.secure(listener), export.tracer.Serve(o.entrance.frontEnds(g, opts, node.DefaultGuestPath(), os.TempDir())))
+	frontEnds := o.entrance.frontEnds(g, opts, g, node.DefaultGuestPath(), os.TempDir())
+	public, linked := identity.Split(listener)
+	servers.Serve(linked, export.tracer.Continue(g.ServeReplicas(listener.Addr(), opts.Sources, frontEnds)))
+	servers.Serve(o.entrance.secure(public), export.tracer.Serve(frontEnds))
 	url := o.entrance.url(listener)
 	if err := a.report(map[string]string{"url": url}, []string{"listening on " + url}); err != nil && !errors.Is(ctx.Err(), context.Canceled) {
 		return err

@@ -1,32 +1,13 @@
 package cli_test
 
 import (
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/observe/otlp/otlptest"
+	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
-
-// balance sends each request to the next of the servers.
-func balance(t *testing.T, urls ...string) string {
-	var turn atomic.Int64
-	var targets []*url.URL
-	for _, text := range urls {
-		target, err := url.Parse(text)
-		check(t, err)
-		targets = append(targets, target)
-	}
-	server := httptest.NewServer(&httputil.ReverseProxy{FlushInterval: -1, Rewrite: func(r *httputil.ProxyRequest) {
-		r.SetURL(targets[turn.Add(1)%int64(len(targets))])
-	}})
-	t.Cleanup(server.Close)
-	return server.URL
-}
 
 func TestCommandsAndMCPWorkThroughReplicasByTurns(t *testing.T) {
 	t.Parallel()
@@ -43,7 +24,7 @@ func TestCommandsAndMCPWorkThroughReplicasByTurns(t *testing.T) {
 		defer replica.stop()
 		replicas = append(replicas, parse[map[string]string](t, replica.line())["url"])
 	}
-	admin = admin.with("SANDLOT_URL=" + balance(t, replicas...))
+	admin = admin.with("SANDLOT_URL=" + testenv.Balance(t, replicas...))
 	equal(t, "nodes that are up", strings.Count(admin.ok("node", "ls"), " up "), 2)
 
 	team, _ := admin.project("team")

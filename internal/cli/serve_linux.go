@@ -108,7 +108,7 @@ func (a *app) serve(ctx context.Context, cfg node.Config, entrance *door, pod *p
 	identity := link.NewIdentity(key)
 	public, linked := identity.Split(listener)
 	host.Serve(linked, export.tracer.Continue(host.Service().Join(identity, opts.Sources)))
-	host.Serve(entrance.secure(public), export.tracer.Serve(entrance.frontEnds(host.Service(), opts, cmp.Or(cfg.GuestPath, node.DefaultGuestPath()), cfg.DataDir)))
+	host.Serve(entrance.secure(public), export.tracer.Serve(entrance.frontEnds(host.Service(), opts, nil, cmp.Or(cfg.GuestPath, node.DefaultGuestPath()), cfg.DataDir)))
 	stopAnnouncing, err := pod.announce(ctx, host.Service(), cfg.Labels, listener)
 	if err != nil {
 		return err

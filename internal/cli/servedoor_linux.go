@@ -46,12 +46,12 @@ func (d *door) addFlags(flags *pflag.FlagSet) {
 }
 
 // frontEnds returns all that is served at the door.
-func (d *door) frontEnds(svc service.Service, opts rest.Options, guestPath, dataDir string) http.Handler {
+func (d *door) frontEnds(svc service.Service, opts rest.Options, replicas e2b.Replicas, guestPath, dataDir string) http.Handler {
 	// E2B comes first: on a sandbox's own host name, / is that sandbox's.
 	own := console.New(rest.New(svc, opts), console.Options{Sources: opts.Sources, RequireSignatures: opts.RequireSignatures})
 	return e2b.New(svc, own, e2b.Options{
 		Settings: d.e2b, Access: opts.Access, Sources: opts.Sources, RequireSignatures: opts.RequireSignatures, Logger: opts.Logger,
-		GuestPath: guestPath, SpoolDir: dataDir,
+		GuestPath: guestPath, SpoolDir: dataDir, Replicas: replicas,
 	})
 }
 

@@ -37,6 +37,10 @@ type Claim struct {
 	BestEffort bool
 	// Again is for one that has had its turn in vain. It goes before its equals.
 	Again bool
+	// Arrival is by the caller's clock, which is positive and never runs back within a line. Zero is after the last.
+	Arrival int64
+	// Weight is added up for Lanes.
+	Weight int
 }
 
 // Order ranks the waiters of any number of Lines alike. The zero value is empty. It is not safe for concurrent use.
@@ -56,6 +60,7 @@ type Entry[T any] struct {
 	Value T
 
 	arrival int64
+	weight  int
 	lane    *lane[T]
 	place   *list.Element
 }
@@ -79,6 +84,7 @@ type lane[T any] struct {
 	job *job[T]
 	// held is kept by each lane, since a heap can be repaired only one change at a time.
 	held    int
+	weight  int
 	entries list.List
 	index   int
 }
@@ -99,7 +105,7 @@ func (o *Order[T]) Waits(job string) bool { return o.jobs[job] != nil }
 // Add puts a waiter in a line. Its job holds this many places.
 func (o *Order[T]) Add(line *Line[T], claim Claim, held int, value T) *Entry[T] {
 	o.count++
-	o.arrivals++
+	o.arrivals = max(o.arrivals+1, claim.Arrival)
 	j := o.jobs[claim.Job]
 	if j == nil {
 		if o.jobs == nil {
@@ -114,7 +120,8 @@ func (o *Order[T]) Add(line *Line[T], claim Claim, held int, value T) *Entry[T] 
 		l = &lane[T]{laneKey: key, job: j, held: held}
 		j.lanes[key] = l
 	}
-	e := &Entry[T]{Value: value, arrival: o.arrivals, lane: l}
+	e := &Entry[T]{Value: value, arrival: cmp.Or(claim.Arrival, o.arrivals), weight: claim.Weight, lane: l}
+	l.weight += e.weight
 	if claim.Again {
 		e.arrival = -e.arrival
 		e.place = l.entries.PushFront(e)
@@ -133,7 +140,7 @@ func (o *Order[T]) Add(line *Line[T], claim Claim, held int, value T) *Entry[T] 
 func (o *Order[T]) Remove(e *Entry[T]) {
 	o.count--
 	l := e.lane
-	if l.entries.Len() > 1 {
+	if l.weight -= e.weight; l.entries.Len() > 1 {
 		l.entries.Remove(e.place)
 		heap.Fix(&l.line.lanes, l.index)
 		return
@@ -169,6 +176,21 @@ func (l *Line[T]) All(yield func(*Entry[T]) bool) {
 			if !yield(place.Value.(*Entry[T])) {
 				return
 			}
+		}
+	}
+}
+
+// Span is the entries of one job, priority and class.
+type Span[T any] struct {
+	First, Last *Entry[T]
+	Weight      int
+}
+
+// Lanes yields a Span for each, at a cost that does not depend on its length.
+func (l *Line[T]) Lanes(yield func(Span[T]) bool) {
+	for _, lane := range l.lanes {
+		if !yield(Span[T]{lane.first(), lane.entries.Back().Value.(*Entry[T]), lane.weight}) {
+			return
 		}
 	}
 }

@@ -80,7 +80,6 @@ metadata:
   annotations: {{ toJson $gateway.service.annotations }}
 spec:
   type: {{ $gateway.service.type }}
-  sessionAffinity: {{ $gateway.service.sessionAffinity }}
   selector: {{- include "sandlot.labels" "gateway" | nindent 4 }}
   ports:
     - {name: api, port: {{ $gateway.service.port }}, targetPort: api}

@@ -24,6 +24,7 @@ func (g *Gateway) openQueue() {
 	g.cluster = placement.New(placement.Config{Seed: mathrand.Uint64()})
 	g.queue = queue.New(g.cluster, queue.Config{MaxWait: g.cfg.QueueWait, MaxQueue: maxQueue})
 	g.gauge("queued", "Calls that wait for room at this replica.", nil, func(set func(float64, ...string)) { set(float64(g.queue.Len())) })
+	g.gauge("replicas", "Other replicas that this one knows of.", nil, func(set func(float64, ...string)) { set(float64(len(g.replicas.all()))) })
 }
 
 // report tells placement of a node's status.
@@ -113,7 +114,9 @@ func (l *launching) admit(ctx context.Context, mayWait bool) (parts []*piece, er
 	}
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	for range l.missing() {
+	req.Batch = l.missing()
+	for i := range req.Batch {
+		req.More = i+1 < req.Batch
 		grant, err := l.g.queue.Admit(ctx, req)
 		if err != nil {
 			l.drop(parts)

@@ -8,12 +8,12 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/control/queue"
 )
 
-// defragment frees room for what waits in this replica's queue, which the leader cannot see. The replicas take turns.
+// defragment frees room for what waits in this replica's queue, whether or not there is a leader. The replicas take turns.
 func (g *Gateway) defragment() {
 	const shapesTried = 4
 	patience := 4 * g.cfg.PollInterval // room mostly comes by itself
 	blocked := func() []queue.Backlog {
-		backlogs := slices.DeleteFunc(g.queue.Backlogs(), func(b queue.Backlog) bool { return b.Blocked < patience })
+		backlogs := slices.DeleteFunc(g.queue.Backlogs(), func(b queue.Backlog) bool { return b.Elsewhere || b.Blocked < patience })
 		return backlogs[:min(len(backlogs), shapesTried)]
 	}
 	for pause(g.closing, patience) {

@@ -59,6 +59,7 @@ type Gateway struct {
 	membership  membership
 	cluster     *placement.Cluster // has the nodes that are not lost
 	queue       *queue.Queue
+	replicas    replicas
 	moves       moves
 	view        atomic.Pointer[view]
 	claimedAt   atomic.Int64 // when it last made a lasting claim, in Unix seconds
@@ -85,6 +86,7 @@ func New(cfg Config) *Gateway {
 	g.names.table = catalog.New()
 	g.busy.Go(g.carryNames)
 	g.busy.Go(g.followJobs)
+	g.busy.Go(g.followBoard)
 	g.AddController(g.sweepJobsAsLeader)
 	g.startMoves()
 	return g
@@ -96,6 +98,7 @@ func (g *Gateway) Close() {
 	g.close()
 	g.membership.mu.Unlock()
 	g.queue.Close()
+	g.leaveBoard()
 	for _, m := range g.view.Load().byID {
 		m.Cut()
 	}

@@ -7,9 +7,6 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/control/placement"
 )
 
-// Waiting counts the sandboxes in the queue.
-func (g *Gateway) Waiting() int { return g.queue.Len() }
-
 // Refresh has it see the nodes as they are now.
 func (g *Gateway) Refresh(ctx context.Context) { g.refresh(ctx) }
 

@@ -97,7 +97,7 @@ func TestCreatesArePlaced(t *testing.T) {
 		r.ok(failureOf(other.CreateBatch(r.keyed(""), api.BatchRequest{Count: 2})))
 		r.equal("sandboxes after the next", r.total(), 2)
 	})
-	r.part("ByPriorityAndFairShare", func(r launchRig) {
+	inOrder := func(r launchRig, through ...*gatewaytest.Gateway) {
 		var full []api.Sandbox
 		for _, n := range r.Nodes {
 			full = append(full, r.fill(n, 2, "large")...)
@@ -106,20 +106,33 @@ func TestCreatesArePlaced(t *testing.T) {
 		made := make(chan *api.Sandbox, 3)
 		for i, req := range []api.CreateRequest{{Job: "large"}, {Job: "small"}, {Job: "urgent", Priority: 1}} {
 			go func() {
-				s, err := g.Create(r.Context(), req)
+				s, err := through[i].Create(r.Context(), req)
 				if err != nil {
 					s = &api.Sandbox{Job: err.Error()}
 				}
 				made <- s
 			}()
-			r.eventually("it waits", func() bool { return g.Waiting() == i+1 })
+			for _, replica := range through {
+				r.eventually("it waits", func() bool {
+					info, err := replica.Info(r.Context())
+					return err == nil && info.Queued == i+1
+				})
+			}
 		}
 		for i, job := range []string{"urgent", "small", "large"} {
+			for _, replica := range through {
+				replica.Refresh(r.Context())
+			}
 			r.ok(other.Destroy(r.Context(), full[2*i].ID))
 			if s := <-made; s.Job != job || s.QueueMS <= 0 {
 				r.Errorf("place %d went to %q after %v ms, want %q after a wait", i, s.Job, s.QueueMS, job)
 			}
 		}
+	}
+	r.part("ByPriorityAndFairShare", func(r launchRig) { inOrder(r, g, g, g) })
+	r.part("InOneOrderThroughAllReplicas", func(r launchRig) {
+		slow := r.gatewayWith(func(cfg *gateway.Config) { cfg.PollInterval = 300 * time.Millisecond }) // it is the last to see room
+		inOrder(r, g, other, slow)
 	})
 	r.part("WithTheUseOfEarlierRuns", func(r launchRig) {
 		fresh := r.gatewayWith(nil)

@@ -26,7 +26,10 @@ func (g *Gateway) Info(ctx context.Context) (*api.NodeInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	sum := &api.NodeInfo{ID: g.ID(), Version: version.String(), Queued: g.queue.Len(), Monitoring: "on", Encrypted: true}
+	sum := &api.NodeInfo{ID: g.ID(), Version: version.String(), Monitoring: "on", Encrypted: true}
+	for _, backlog := range g.queue.Backlogs() {
+		sum.Queued += backlog.Count
+	}
 	var cgroups []string
 	for _, a := range answers {
 		node := a.value

@@ -45,16 +45,6 @@ func accountsMayDoNoMoreThanTheyNeed(t *trial) {
 	}
 }
 
-func theServiceKeepsAClientToOneGateway(t *trial) {
-	var service struct {
-		Spec struct{ SessionAffinity string }
-	}
-	t.ok(t.Kubernetes.Call(t.Context(), http.MethodGet, tempcluster.Path("v1", "services/sandlot"), nil, &service))
-	if service.Spec.SessionAffinity != "ClientIP" {
-		t.Errorf("its affinity is %q", service.Spec.SessionAffinity)
-	}
-}
-
 func anUpgradeKeepsTheAdminKey(t *trial) {
 	// The scaler looks only every ten seconds, so a later part checks what comes of minNodes.
 	t.ok(t.Helm(t.Context(), "upgrade", "--set", fmt.Sprint("gateway.tlsSecret=tls,pools.big.maxNodes=9,pools.default.minNodes=", leastNodes)))

@@ -51,7 +51,6 @@ func TestKubernetes(t *testing.T) {
 	}{
 		{"LeasesAreTheMembership", leasesAreTheMembership}, // before the nodes first renew theirs
 		{"AccountsMayDoNoMoreThanTheyNeed", accountsMayDoNoMoreThanTheyNeed},
-		{"TheServiceKeepsAClientToOneGateway", theServiceKeepsAClientToOneGateway},
 		{"AnUpgradeKeepsTheAdminKey", anUpgradeKeepsTheAdminKey},
 		{"ALeaderThatStopsHandsOn", aLeaderThatStopsHandsOn},
 		{"ProjectsAreResources", projectsAreResources},

@@ -41,6 +41,7 @@ func NewServer(id *Identity, nodeID string, svc service.Service, sources []netip
 	ClaimsRoute.Handle(s, s.claims.settle)
 	ReserveRoute.Handle(s, (&reservations{started: s.started, byProject: map[string]*ledger{}}).settle)
 	RelayVoidRoute.Handle(s, s.relay.accept)
+	BoardRoute.Handle(s, new(board).post)
 	return s
 }
 

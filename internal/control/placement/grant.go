@@ -34,6 +34,14 @@ func (g *Grant) Created() {
 	}
 }
 
+// InFlight reports whether the create's end has yet to be reported.
+func (g *Grant) InFlight() bool {
+	g.cluster.mu.Lock()
+	defer g.cluster.mu.Unlock()
+	_, flying := g.node.starting[g]
+	return flying
+}
+
 // Failed gives the room back.
 func (g *Grant) Failed() { g.giveBack(false) }
 
@@ -49,6 +57,19 @@ func (g *Grant) giveBack(refused bool) {
 		}
 		return jobs
 	})
+}
+
+// Withdraw gives back room that was only set aside. It tells no watcher, and returns the jobs that it would tell them of.
+func (c *Cluster) Withdraw(grants []*Grant) (jobs []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, g := range grants {
+		if g.land() {
+			jobs = c.uncharge(g, jobs)
+			g.node.reindex()
+		}
+	}
+	return jobs
 }
 
 // land ends the create's flight, unless that is over. The caller holds the cluster's lock, here and below.

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"container/heap"
+	"maps"
 	"math/bits"
 	"slices"
 	"strings"
@@ -26,10 +27,14 @@ type shape struct {
 // a dispatch depends on the shapes and not on the waiters.
 type line struct {
 	fair.Line[*waiter]
-	shape   shape
-	waiters int
+	shape     shape
+	sandboxes int
 	// blockedSince is when its head first found no room; zero once one has.
 	blockedSince time.Time
+	saved        []string
+	// elsewhere is for another replica's line, which only that replica's word changes. It had first at its head.
+	elsewhere bool
+	first     placement.Request
 }
 
 // add puts a waiter in its line. The caller holds q.mu, here and below.
@@ -39,13 +44,31 @@ func (q *Queue) add(w *waiter, req *Request) {
 		w.line = &line{shape: s}
 		q.lines[s] = w.line
 	}
-	w.line.waiters++
-	claim, held := fair.Claim{Again: !req.Since.IsZero()}, 0
-	if !q.config.FIFO {
-		claim.Job, claim.Priority, claim.BestEffort, held = req.Job, req.Priority, req.BestEffort, q.cluster.Held(req.Job)
-	}
-	w.entry = q.order.Add(&w.line.Line, claim, held, w)
+	w.line.sandboxes += w.sandboxes
+	q.arrival = max(q.arrival+1, q.arrivalAt(q.cluster.Now()))
+	w.claim = q.claimOf(req)
+	w.claim.Arrival, w.claim.Weight = q.arrival, w.sandboxes
+	q.rank(w)
 	heap.Push(&q.deadlines, w)
+}
+
+// arrivalAt is positive, and steady when the wall clock is not.
+func (q *Queue) arrivalAt(t time.Time) int64 { return 1<<61 + int64(t.Sub(q.opened)) }
+
+func (q *Queue) claimOf(req *Request) fair.Claim {
+	claim := fair.Claim{Again: !req.Since.IsZero()}
+	if !q.config.FIFO {
+		claim.Job, claim.Priority, claim.BestEffort = req.Job, req.Priority, req.BestEffort
+	}
+	return claim
+}
+
+func (q *Queue) rank(w *waiter) {
+	held := 0
+	if !q.config.FIFO {
+		held = q.cluster.Held(w.claim.Job)
+	}
+	w.entry = q.order.Add(&w.line.Line, w.claim, held, w)
 }
 
 func (q *Queue) rerank(job string) {
@@ -62,29 +85,27 @@ func (q *Queue) dispatch() {
 		return
 	}
 	now := q.cluster.Now()
-	open := make([]*line, 0, len(q.lines))
-	for _, l := range q.lines {
-		open = append(open, l)
-	}
-	slices.SortFunc(open, byHead)
+	open := q.openLines(q.others)
 	var saved savings
 	for len(open) > 0 {
 		l := open[0]
 		w := l.Head().Value
 		grant := q.cluster.Place(saved.keepOut(w.request))
 		if grant == nil {
-			if open = open[1:]; l.blockedSince.IsZero() {
-				l.blockedSince = now
+			if open = open[1:]; !l.elsewhere {
+				q.block(l, &saved, now)
 			}
-			if len(open) > 0 && q.saving(l, now) {
-				saved.add(q.cluster, w.request)
-			}
+			saved.add(l.saved, w.request)
 			continue
 		}
-		l.blockedSince = time.Time{}
-		q.end(w, grant, nil)
-		q.rerank(w.request.Job)
-		if l.waiters == 0 {
+		if l.elsewhere {
+			q.standIn(w, grant)
+		} else {
+			l.blockedSince = time.Time{}
+			q.end(w, grant, nil)
+			q.remember(w, now)
+		}
+		if q.rerank(w.request.Job); l.Head() == nil {
 			open = open[1:]
 		}
 		slices.SortFunc(open, byHead)
@@ -94,10 +115,23 @@ func (q *Queue) dispatch() {
 	}
 }
 
-// saving holds for the first half of each MaxWait that a line is blocked. So neither a stream of
+// openLines returns this replica's lines and these others, if they have waiters, first in the queue first.
+func (q *Queue) openLines(others []*line) []*line {
+	open := slices.AppendSeq(slices.Clone(others), maps.Values(q.lines))
+	open = slices.DeleteFunc(open, func(l *line) bool { return l.Head() == nil })
+	slices.SortFunc(open, byHead)
+	return open
+}
+
+// block saves nodes for a line that has found no room, for the first half of each MaxWait. So neither a stream of
 // small requests nor one of large requests shuts out the other.
-func (q *Queue) saving(l *line, now time.Time) bool {
-	return q.config.MaxWait > 0 && now.Sub(l.blockedSince)%q.config.MaxWait < q.config.MaxWait/2
+func (q *Queue) block(l *line, ahead *savings, now time.Time) {
+	if l.saved = nil; l.blockedSince.IsZero() {
+		l.blockedSince = now
+	}
+	if q.config.MaxWait > 0 && now.Sub(l.blockedSince)%q.config.MaxWait < q.config.MaxWait/2 {
+		l.saved = q.cluster.Nearest(ahead.keepOut(l.Head().Value.request), min(savedForOne, savedForAll-len(ahead.fromAll)))
+	}
 }
 
 // savings are the nodes whose room is kept for requests ahead.
@@ -106,8 +140,8 @@ type savings struct {
 	fromAll, fromBestEffort []string
 }
 
-func (s *savings) add(cluster *placement.Cluster, req placement.Request) {
-	nodes := cluster.Nearest(s.keepOut(req), min(savedForOne, savedForAll-len(s.fromAll)))
+func (s *savings) add(nodes []string, req placement.Request) {
+	nodes = nodes[:min(len(nodes), savedForAll-len(s.fromAll))]
 	s.fromAll = append(s.fromAll, nodes...)
 	if req.BestEffort || req.AllowBestEffort {
 		s.fromBestEffort = append(s.fromBestEffort, nodes...)
@@ -127,23 +161,27 @@ func (s *savings) keepOut(req placement.Request) placement.Request {
 type Backlog struct {
 	// Request is the first of them.
 	Request placement.Request
-	Count   int
+	// Count is of sandboxes.
+	Count int
 	// Blocked is how long none of them has found room.
 	Blocked time.Duration
+	// Elsewhere says that they wait at another replica.
+	Elsewhere bool
 }
 
-// Backlogs describes what waits, first in the queue first.
+// Backlogs describes what waits at this replica, first in the queue first, and then what waits at the others.
 func (q *Queue) Backlogs() []Backlog {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	lines := make([]*line, 0, len(q.lines))
-	for _, l := range q.lines {
-		lines = append(lines, l)
+	var backlogs []Backlog
+	now := q.cluster.Now()
+	for _, l := range q.openLines(nil) {
+		backlogs = append(backlogs, Backlog{l.Head().Value.request, l.sandboxes, now.Sub(l.blockedSince), false})
 	}
-	slices.SortFunc(lines, byHead)
-	backlogs := make([]Backlog, len(lines))
-	for i, l := range lines {
-		backlogs[i] = Backlog{l.Head().Value.request, l.waiters, q.cluster.Now().Sub(l.blockedSince)}
+	for _, l := range q.others {
+		if l.sandboxes > 0 {
+			backlogs = append(backlogs, Backlog{l.first, l.sandboxes, now.Sub(l.blockedSince), true})
+		}
 	}
 	return backlogs
 }

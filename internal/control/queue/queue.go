@@ -33,17 +33,29 @@ type Request struct {
 	// Since is for another try after a node has refused: when the first began. The request then
 	// goes before its equals, and its wait counts from then.
 	Since time.Time
+	// Batch counts the sandboxes that its call takes room for one by one, if there are several. Other replicas leave room for all.
+	Batch int
+	// More says that another of the batch follows.
+	More bool
 }
 
-// Queue is one replica's queue. It is safe for concurrent use.
+// Queue is one replica's part of the cluster's queue. It is safe for concurrent use.
 type Queue struct {
 	config  Config
 	cluster *placement.Cluster
+	opened  time.Time
 
-	mu        sync.Mutex
-	order     fair.Order[*waiter]
+	mu    sync.Mutex
+	order fair.Order[*waiter]
+	// lines and deadlines have this replica's waiters, the last of which came at arrival.
 	lines     map[shape]*line
 	deadlines deadlineHeap
+	arrival   int64
+	// sent have waited, and are on their way to a node.
+	sent []*waiter
+	// others are the lines of other replicas, and setAside is the room that they are due.
+	others   []*line
+	setAside []*placement.Grant
 	// ended are owed their calls, which are made with no lock held.
 	ended  []*waiter
 	closed bool
@@ -56,6 +68,12 @@ type waiter struct {
 	grant   *placement.Grant
 	err     error
 
+	claim fair.Claim
+	more  bool
+	// sandboxes is how many it stands for. Those of another replica have arrived one spacing apart.
+	sandboxes int
+	spacing   time.Duration
+
 	line  *line
 	entry *fair.Entry[*waiter] // nil once the wait is over
 	index int
@@ -63,7 +81,7 @@ type waiter struct {
 
 // New makes an empty Queue for a cluster, whose clock it uses.
 func New(cluster *placement.Cluster, config Config) *Queue {
-	q := &Queue{config: config, cluster: cluster, lines: map[shape]*line{}}
+	q := &Queue{config: config, cluster: cluster, opened: cluster.Now(), lines: map[shape]*line{}}
 	cluster.Watch(func(jobs []string) {
 		q.mu.Lock()
 		defer q.unlock()
@@ -113,7 +131,7 @@ func (q *Queue) enter(req Request, done func(*placement.Grant, error)) *waiter {
 	if req.Use == (placement.Use{}) {
 		req.Use = q.cluster.Predict(req.Image, req.MemoryBytes, req.CPUs)
 	}
-	w := &waiter{request: req.Request, since: req.Since, done: done}
+	w := &waiter{request: req.Request, since: req.Since, done: done, sandboxes: max(1, req.Batch), more: req.More}
 	q.mu.Lock()
 	defer q.unlock()
 	if w.since.IsZero() {
@@ -138,7 +156,7 @@ func (q *Queue) enter(req Request, done func(*placement.Grant, error)) *waiter {
 	if w.line.Head() == w.entry {
 		q.dispatch()
 	}
-	if w.entry != nil && q.config.MaxQueue > 0 && q.order.Len() > q.config.MaxQueue {
+	if w.entry != nil && q.config.MaxQueue > 0 && len(q.deadlines) > q.config.MaxQueue {
 		q.end(w, nil, q.refusal("the queue is full with %d sandboxes, and no node has room", q.config.MaxQueue))
 	}
 	return w
@@ -160,11 +178,11 @@ func (q *Queue) giveUp(w *waiter) {
 	}
 }
 
-// Len counts the requests that wait.
+// Len counts the requests that wait at this replica.
 func (q *Queue) Len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.order.Len()
+	return len(q.deadlines)
 }
 
 // Close fails every wait, and every later one, with unavailable.
@@ -183,7 +201,7 @@ func (q *Queue) end(w *waiter, grant *placement.Grant, err error) {
 		q.order.Remove(w.entry)
 		heap.Remove(&q.deadlines, w.index)
 		w.entry = nil
-		if w.line.waiters--; w.line.waiters == 0 {
+		if w.line.sandboxes -= w.sandboxes; w.line.sandboxes == 0 {
 			delete(q.lines, w.line.shape)
 		}
 	}
@@ -211,7 +229,7 @@ func (q *Queue) expire(w *waiter, now time.Time) {
 func (q *Queue) refusal(format string, args ...any) error {
 	const waitersPerSecond = 1000
 	err := api.Errorf(api.CodeNodeFull, format, args...)
-	err.RetryAfterSeconds = max(1, min(1+q.order.Len()/waitersPerSecond, int(math.Ceil(q.config.MaxWait.Seconds()))))
+	err.RetryAfterSeconds = max(1, min(1+len(q.deadlines)/waitersPerSecond, int(math.Ceil(q.config.MaxWait.Seconds()))))
 	return err
 }
 

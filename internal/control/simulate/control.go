@@ -43,7 +43,7 @@ func (w *world) boot(count int, readyAt time.Duration) {
 	}
 }
 
-// control is the leader's round. Like a real leader it sees only its own queue, and statuses that are late.
+// control is the leader's round. Like a real leader it hears late of the nodes and of the other replicas' queues.
 func (w *world) control() {
 	leader := w.gateways[0]
 	waiting := leader.queue.Backlogs()

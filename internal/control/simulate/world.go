@@ -100,6 +100,7 @@ func (w *world) step() {
 	for _, c := range refused {
 		w.enter(c.gateway, c.sandbox, midnight.Add(c.sandbox.tried))
 	}
+	w.shareQueues()
 	if w.now%time.Second == 0 {
 		w.passSecond()
 	}
@@ -109,6 +110,17 @@ func (w *world) step() {
 		w.arrive(w.sent[i])
 	}
 	w.sent = w.sent[:0]
+}
+
+// shareQueues tells each replica what waits at the others.
+func (w *world) shareQueues() {
+	var all []queue.Other
+	for _, g := range w.gateways {
+		all = append(all, queue.Other{Summary: g.queue.Summarise()})
+	}
+	for i, g := range w.gateways {
+		g.queue.SetOthers(slices.DeleteFunc(slices.Concat(all[:i], all[i+1:]), func(o queue.Other) bool { return o.Summary == nil }))
+	}
 }
 
 func (w *world) passSecond() {

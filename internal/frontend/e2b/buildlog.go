@@ -134,5 +134,5 @@ func (c *call) buildStatus() error {
 }
 
 func noBuild(key draftKey, id string) error {
-	return refuse(http.StatusNotFound, "the template %.200q has no build %.64q: one that is unfinished is known only to the server that took it, while that runs", key.template, id)
+	return refuse(http.StatusNotFound, "the template %.200q has no build %.64q: one that is unfinished ends with the process that runs it", key.template, id)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/frontend/e2b"
 	"github.com/sandlot-rl/sandlot/internal/node"
+	"github.com/sandlot-rl/sandlot/internal/signing"
 	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
 
@@ -249,7 +250,7 @@ func TestKeysProjectsAndTheDoor(t *testing.T) {
 	red.fails(429, "POST /sandboxes", onHost, "quota")
 
 	successor := admin.as("red")
-	_, revoked := api.SigningKey(red.header.Get("X-API-Key"))
+	_, revoked := signing.Key(red.header.Get("X-API-Key"))
 	admin.equal("revoking", admin.options.Access.RevokeKey(revoked), nil)
 	s.fails(401, "GET /files?path=/etc/passwd", "", "revoked")
 	successor.enter(successor.do(200, "POST "+s.path+"/connect", "").object(sandboxFields)).do(200, "GET /files?path=/etc/passwd", "")

@@ -88,6 +88,9 @@ func (c *call) serveDaemon(id string) (err error) {
 		}
 		c.tokens.add(token)
 		defer c.actAs(caller)()
+		if passed, err := c.passOn(path); passed {
+			return err
+		}
 	}
 	return handle(c)
 }

@@ -1,5 +1,5 @@
 // Package e2b serves a Service as E2B's API: its control plane, the daemon that it has in each sandbox, and the
-// proxy to sandboxes' ports. All that it must remember is in the labels of sandboxes and snapshots.
+// proxy to sandboxes' ports. All that must outlast its process is in the labels of sandboxes and snapshots.
 package e2b
 
 import (
@@ -35,6 +35,8 @@ type Options struct {
 	GuestPath string
 	// SpoolDir is on the disk for template builds' uploads, which have no names there.
 	SpoolDir string
+	// Replicas is nil for a server that has none.
+	Replicas Replicas
 	Logger   *slog.Logger
 }
 
@@ -62,7 +64,9 @@ func New(svc service.Service, next http.Handler, opts Options) http.Handler {
 	for _, rt := range controlRoutes() {
 		s.control.HandleFunc(rt.pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, rt.serve) })
 	}
-	s.daemon = daemonRoutes()
+	if s.daemon = daemonRoutes(); s.Replicas != nil {
+		s.Replicas.Hold(s.holds)
+	}
 	return s
 }
 

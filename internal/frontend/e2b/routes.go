@@ -84,6 +84,9 @@ func (rt route) serve(c *call) error {
 		return err
 	}
 	defer c.actAs(caller)()
+	if passed, err := c.passOn(rt.pattern); passed {
+		return err
+	}
 	err := rt.handle(c)
 	if c.r.Method != http.MethodGet && caller.IsAudited(rt.scope) {
 		entry := api.AuditEntry{KeyID: caller.ID, Source: c.r.RemoteAddr, Action: "e2b " + rt.pattern, Subject: shorten(c.r.URL.Path)}

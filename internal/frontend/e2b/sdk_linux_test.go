@@ -19,7 +19,16 @@ import (
 )
 
 // TestNpmSDKs runs testdata/sdk. Sandboxes have public egress there, so the only other host is the test's own.
-func TestNpmSDKs(t *testing.T) {
+func TestNpmSDKs(t *testing.T) { runSDKs(t, serve) }
+
+func TestNpmSDKsThroughReplicasByTurns(t *testing.T) {
+	runSDKs(t, func(t *testing.T, cfg node.Config) string {
+		nodes := "--nodes=" + serve(t, cfg)
+		return testenv.Balance(t, start(t, cfg, "gateway", nodes), start(t, cfg, "gateway", nodes))
+	})
+}
+
+func runSDKs(t *testing.T, serve func(*testing.T, node.Config) (url string)) {
 	sdks, _ := testenv.E2BSDKs(t), testenv.CRIU(t)
 	if !testenv.InOwnNamespaces(t) {
 		return
@@ -83,10 +92,14 @@ func imageWithoutBash(t *testing.T) it.Image {
 	return it.Image{Config: it.Config{Env: []string{"FROM_IMAGE=yes"}}, Layers: [][]byte{it.Tar(t, entries...)}}
 }
 
-// serve runs the real program until the test ends.
 func serve(t *testing.T, cfg node.Config) (url string) {
-	cmd := exec.Command(testenv.Binary(t, "sandlot"), "serve", "--json", "--listen=127.0.0.1:0", "--log-level=warn", "--pool=4",
+	return start(t, cfg, "serve", "--pool=4",
 		"--data="+cfg.DataDir, "--criu="+cfg.CRIUPath, "--default-registry="+cfg.DefaultRegistry, "--egress-resolver="+testenv.PublicAddress)
+}
+
+// start runs the real program until the test ends.
+func start(t *testing.T, cfg node.Config, args ...string) (url string) {
+	cmd := exec.Command(testenv.Binary(t, "sandlot"), append(args, "--json", "--listen=127.0.0.1:0", "--log-level=warn")...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "SANDLOT_API_KEY=" + adminKey, "SANDLOT_RUN_DIR=" + cfg.RunDir}
 	cmd.Stderr = t.Output()
 	stdout := must(cmd.StdoutPipe())
@@ -96,12 +109,12 @@ func serve(t *testing.T, cfg node.Config) (url string) {
 	t.Cleanup(func() {
 		_ = cmd.Process.Signal(syscall.SIGTERM) // if it has ended, Wait says how
 		if err := cmd.Wait(); err != nil {
-			t.Errorf("sandlot serve: %v", err)
+			t.Errorf("sandlot %s: %v", args[0], err)
 		}
 	})
 	var started struct{ URL string }
 	if err := json.NewDecoder(stdout).Decode(&started); err != nil {
-		t.Fatalf("sandlot serve did not start: %v", err)
+		t.Fatalf("sandlot %s did not start: %v", args[0], err)
 	}
 	return started.URL
 }

@@ -56,6 +56,9 @@ func (c *call) receiveUpload() error {
 	if c.caller = c.Access.Redeem(c.r.URL.Query().Get("ticket"), forUpload, c.uploadSubject()); c.caller == nil {
 		return refuse(http.StatusUnauthorized, "the upload's ticket is missing or wrong, or its API key has been revoked")
 	}
+	if passed, err := c.passOn(c.r.Pattern); passed {
+		return err
+	}
 	defer c.drain()
 	key := c.draftKey()
 	u, err := c.builds.expectUpload(key, c.r.PathValue("hash"))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/node/nodetest"
+	"github.com/sandlot-rl/sandlot/internal/signing"
 	"github.com/sandlot-rl/sandlot/internal/testenv"
 )
 
@@ -91,7 +92,7 @@ func TestReachingAServer(t *testing.T) {
 		}
 	})
 	t.Run("a signature stays outside", func(t *testing.T) {
-		private, id := api.SigningKey(key)
+		private, id := signing.Key(key)
 		// A second ahead, as one from the second of the server's start is refused.
 		parameters := fmt.Sprintf(`("@method" "@path" "@query");created=%d;keyid=%q;nonce="n"`, time.Now().Unix()+1, id)
 		signature := ed25519.Sign(private, fmt.Appendf(nil, "\"@method\": GET\n\"@path\": %s/\n\"@query\": ?\n\"@signature-params\": %s", proxy, parameters))

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/signing"
 )
 
 const maxProjects, maxKeys = 10000, 100000
@@ -24,7 +25,7 @@ const maxProjects, maxKeys = 10000, 100000
 const KeyPrefix = "e2b_"
 
 func describeKey(secret string, key api.Key) StoredKey {
-	private, id := api.SigningKey(secret)
+	private, id := signing.Key(secret)
 	key.ID = id
 	return StoredKey{Key: key, SHA256: hashOf(secret), Public: private.Public().(ed25519.PublicKey)}
 }

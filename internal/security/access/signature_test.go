@@ -9,14 +9,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/signing"
 )
 
 // The base is written out as RFC 9421 has it, and not by the code under test.
 func TestASignatureMustBeFreshAndCoverTheRequest(t *testing.T) {
 	d := New("secret")
 	d.nonces.since -= 10 * maxSkew
-	key, id := api.SigningKey("secret")
+	key, id := signing.Key("secret")
 	const whole, wholeBase = `("@method" "@authority" "@path" "@query")`, "\"@method\": GET\n\"@authority\": node.example\n\"@path\": /v1/a%20b\n\"@query\": ?x=1\n"
 	for i, c := range []struct {
 		covered, base, more string
