@@ -100,7 +100,6 @@ func (w *world) step() {
 	for _, c := range refused {
 		w.enter(c.gateway, c.sandbox, midnight.Add(c.sandbox.tried))
 	}
-	w.shareQueues()
 	if w.now%time.Second == 0 {
 		w.passSecond()
 	}
@@ -140,6 +139,7 @@ func (w *world) passSecond() {
 			w.reports = append(w.reports, n.report(w.clock()))
 		}
 	}
+	w.shareQueues()
 	for _, g := range w.gateways {
 		g.queue.Tick()
 	}
