@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // ignoreList is a .dockerignore. The node applies it too; here it keeps ignored files from being sent.
@@ -18,7 +20,7 @@ type ignoreRule struct {
 	fixed   string // the pattern up to its first wildcard
 }
 
-var patternPiece = regexp.MustCompile(`\*\*/?|\\.|\[(?:\\.|[^\]\\])+\]|.`)
+var patternPiece = pattern.Lazy(`\*\*/?|\\.|\[(?:\\.|[^\]\\])+\]|.`)
 
 func parseIgnoreList(text string) (list ignoreList, _ error) {
 	for line := range strings.Lines(strings.TrimPrefix(text, "\uFEFF")) {
@@ -41,7 +43,7 @@ func parseIgnoreList(text string) (list ignoreList, _ error) {
 
 func translatePattern(pattern string) string {
 	var expression strings.Builder
-	pieces := patternPiece.FindAllString(pattern, -1)
+	pieces := patternPiece().FindAllString(pattern, -1)
 	for i, piece := range pieces {
 		switch {
 		case piece == "**" && (i == len(pieces)-1 || i == 0 && !strings.ContainsAny(pattern[2:], `*?[]\`)):

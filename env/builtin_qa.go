@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"math/big"
-	"regexp"
 	"strings"
-	"sync"
 
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 type question struct {
@@ -70,9 +70,7 @@ func sameAnswer(given, wanted string) bool {
 	return a != nil && b != nil && a.Cmp(b) == 0
 }
 
-var decimalPattern = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^[-+]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?([eE][-+]?\d{1,3})?$`)
-})
+var decimalPattern = pattern.Lazy(`^[-+]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?([eE][-+]?\d{1,3})?$`)
 
 func decimal(text string) *big.Rat {
 	const longest = 1000

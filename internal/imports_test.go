@@ -18,7 +18,7 @@ import (
 const module = "github.com/sandlot-rl/sandlot/"
 
 // mayImport lists, for each tree of packages, the trees of this module that its source may import
-// beside its own, internal/duration and internal/version. The longest match decides. Tests, and packages that serve only them, are free.
+// beside its own, internal/duration, internal/pattern and internal/version. The longest match decides. Tests, and packages that serve only them, are free.
 var mayImport = map[string][]string{
 	"internal/control/forecast": {},
 	"internal/bench/standin":    {"api", "internal/control/link", "internal/service"},
@@ -39,6 +39,7 @@ var mayImport = map[string][]string{
 	"internal/narrate":    {"api"},
 	"internal/observe":    {"api"},
 	"internal/pyjson":     {"internal/suggest"},
+	"internal/pattern":    {},
 	"internal/signing":    {},
 	"internal/suggest":    {},
 	"internal/thread":     {},
@@ -67,7 +68,7 @@ var mayImport = map[string][]string{
 }
 
 // lean trees may import no other module but x/sys: they are in every sandbox, or in users' programs.
-var lean = []string{"api", "client", "internal/duration", "internal/guest", "internal/image/lazy/relay", "internal/signing", "internal/spawn", "cmd/sandlot-guest"}
+var lean = []string{"api", "client", "internal/duration", "internal/guest", "internal/image/lazy/relay", "internal/pattern", "internal/signing", "internal/spawn", "cmd/sandlot-guest"}
 
 // observed trees may also import internal/observe.
 var observed = []string{"internal/cli", "internal/control/gateway", "internal/control/link", "internal/frontend", "internal/node"}
@@ -103,7 +104,7 @@ func TestImportBoundaries(t *testing.T) {
 			imported, _ := strconv.Unquote(spec.Path.Value)
 			own, inModule := strings.CutPrefix(imported, module)
 			outside := !inModule && strings.Contains(strings.Split(imported, "/")[0], ".") && !within(imported, "golang.org/x/sys")
-			if inModule && !within(own, tree, "internal/duration", "internal/version") && (!within(own, "internal/observe") || !within(pkg, observed...)) && !within(own, mayImport[tree]...) || outside && within(pkg, lean...) {
+			if inModule && !within(own, tree, "internal/duration", "internal/pattern", "internal/version") && (!within(own, "internal/observe") || !within(pkg, observed...)) && !within(own, mayImport[tree]...) || outside && within(pkg, lean...) {
 				t.Errorf("%s may not import %s", path, imported)
 			}
 		}

@@ -11,7 +11,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/env"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // TypeModelError is the env.Error of an endpoint that failed.
@@ -49,9 +49,7 @@ var httpClient = sync.OnceValue(func() *http.Client {
 })
 
 // tooLong matches how OpenAI, vLLM, SGLang and llama.cpp refuse a conversation that does not fit.
-var tooLong = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?i)context[ _](length|window|size)|max(imum)?[ _]model[ _]len|(prompt|input) is too long`)
-})
+var tooLong = pattern.Lazy(`(?i)context[ _](length|window|size)|max(imum)?[ _]model[ _]len|(prompt|input) is too long`)
 
 func failure(blame api.Blame, format string, args ...any) error {
 	return &env.Error{Type: TypeModelError, Message: fmt.Sprintf(format, args...), Blame: blame}

@@ -10,12 +10,12 @@ import (
 	"io"
 	"os"
 	"path"
-	"regexp"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const (
@@ -25,9 +25,9 @@ const (
 
 var (
 	// blobPattern matches where docker, podman, skopeo, crane and jib put layers and configurations.
-	blobPattern = regexp.MustCompile(`^(blobs/sha\d+/|sha256:)?([0-9a-f]{64})(\.json|\.tar|\.tar\.gz|/layer\.tar)?$`)
+	blobPattern = pattern.Lazy(`^(blobs/sha\d+/|sha256:)?([0-9a-f]{64})(\.json|\.tar|\.tar\.gz|/layer\.tar)?$`)
 	// indexPattern matches the other names at the top of an archive.
-	indexPattern = regexp.MustCompile(`^(blobs|index\.json|manifest\.json|oci-layout|repositories)$`)
+	indexPattern = pattern.Lazy(`^(blobs|index\.json|manifest\.json|oci-layout|repositories)$`)
 )
 
 func memberName(name string) string { return path.Clean("/" + name)[1:] }
@@ -39,7 +39,7 @@ func mayBeArchive(head []byte) bool {
 		if header == nil {
 			return false
 		}
-		if name := memberName(header.Name); blobPattern.MatchString(name) || indexPattern.MatchString(name) {
+		if name := memberName(header.Name); blobPattern().MatchString(name) || indexPattern().MatchString(name) {
 			return true
 		}
 	}

@@ -40,7 +40,7 @@ func (a *archive) blueprint(ctx context.Context, names naming, wanted string) (*
 		return a.ociBlueprint(ctx, index.Manifests, isWanted)
 	}
 	for name := range a.members {
-		if blobPattern.MatchString(name) || name == "oci-layout" {
+		if blobPattern().MatchString(name) || name == "oci-layout" {
 			return nil, invalid("the archive has no usable manifest.json or index.json")
 		}
 	}
@@ -69,7 +69,7 @@ func (a *archive) savedBlueprint(ctx context.Context, saved []savedImage, isWant
 		layers = append(layers, a.member(name, ""))
 	}
 	config, digest := saved[chosen].Config, ""
-	if match := blobPattern.FindStringSubmatch(memberName(config)); match != nil {
+	if match := blobPattern().FindStringSubmatch(memberName(config)); match != nil {
 		digest = "sha256:" + match[2]
 	}
 	return newBlueprint(ctx, a.member(config, digest), layers)

@@ -11,18 +11,18 @@ import (
 	"fmt"
 	"hash"
 	"io"
-	"regexp"
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image/fetch"
 	"github.com/sandlot-rl/sandlot/internal/image/registry"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // Digests become paths and addresses, so they are checked before any use.
 var (
-	digestPattern = regexp.MustCompile(`^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`)
-	diffIDPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+	digestPattern = pattern.Lazy(`^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`)
+	diffIDPattern = pattern.Lazy(`^sha256:[0-9a-f]{64}$`)
 )
 
 func digestOf(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }

@@ -31,7 +31,7 @@ func (s *Store) openLazyRepository(text string) error {
 		return nil
 	}
 	repository, err := name.NewRepository(text, name.WithDefaultRegistry(s.names.defaultRegistry))
-	if err != nil || !repositoryPattern.MatchString(repository.RepositoryStr()) {
+	if err != nil || !repositoryPattern().MatchString(repository.RepositoryStr()) {
 		return api.Errorf(api.CodeInvalidRequest, "the lazy repository %.200q must have the form registry/lower-case/path, with no tag", text)
 	}
 	s.lazyRepository = &repository
@@ -65,7 +65,7 @@ func (s *Store) lookUpConverted(ctx context.Context, repo *registry.Repository, 
 		return seekableBlob{}, api.Errorf(api.CodeImageNotFound, "its tag is on something else")
 	}
 	found := seekableBlob{Blob: fetch.Blob{Repository: s.lazyRepository.Name(), Digest: m.Layers[0].Digest, Size: m.Layers[0].Size}}
-	if digest := m.Layers[0].Annotations[seekable.Annotation]; diffIDPattern.MatchString(digest) {
+	if digest := m.Layers[0].Annotations[seekable.Annotation]; diffIDPattern().MatchString(digest) {
 		found.indexDigest = digest
 	}
 	return found, nil

@@ -80,7 +80,7 @@ func (a *assembly) takeLazily(ctx context.Context, b *blueprint, mayConvert bool
 	return converted, nil
 }
 
-func isSeekable(b blob) bool { return diffIDPattern.MatchString(b.indexDigest) }
+func isSeekable(b blob) bool { return diffIDPattern().MatchString(b.indexDigest) }
 
 func (a *assembly) addLazy(ctx context.Context, source seekableBlob) error {
 	s, id := a.store, layerID(source.digest())

@@ -47,7 +47,7 @@ type descriptor struct {
 }
 
 func (d descriptor) check() error {
-	if !digestPattern.MatchString(d.Digest) || d.Size < 0 {
+	if !digestPattern().MatchString(d.Digest) || d.Size < 0 {
 		return invalid("the manifest has a malformed digest or size: %.200q, %d bytes", d.Digest, d.Size)
 	}
 	return nil
@@ -156,7 +156,7 @@ func newBlueprint(ctx context.Context, config blob, layers []blob) (*blueprint, 
 		return nil, invalid("its manifest has %d layers and its configuration %d", len(layers), len(parsed.RootFS.DiffIDs))
 	}
 	for _, diffID := range parsed.RootFS.DiffIDs {
-		if !diffIDPattern.MatchString(diffID) {
+		if !diffIDPattern().MatchString(diffID) {
 			return nil, invalid("its configuration has the malformed layer digest %.200q", diffID)
 		}
 	}

@@ -4,12 +4,12 @@ package image
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const (
@@ -20,8 +20,8 @@ const (
 // The grammar of the distribution specification. The parser checks only the alphabet, which lets
 // ".." into an address.
 var (
-	repositoryPattern = regexp.MustCompile(`^[a-z0-9]+((\.|__?|-+|/)[a-z0-9]+)*$`)
-	tagPattern        = regexp.MustCompile(`^\w`)
+	repositoryPattern = pattern.Lazy(`^[a-z0-9]+((\.|__?|-+|/)[a-z0-9]+)*$`)
+	tagPattern        = pattern.Lazy(`^\w`)
 )
 
 // reference is a parsed name.
@@ -61,7 +61,7 @@ func (n naming) parse(text string) (reference, error) {
 		return malformed()
 	}
 	registry, short := ref.Context().RegistryStr(), ref.Context().RepositoryStr()
-	if !repositoryPattern.MatchString(short) || !tagPattern.MatchString(ref.Identifier()) {
+	if !repositoryPattern().MatchString(short) || !tagPattern().MatchString(ref.Identifier()) {
 		return malformed()
 	}
 	if rest, official := strings.CutPrefix(short, "library/"); official && registry == name.DefaultRegistry && !strings.Contains(rest, "/") {

@@ -29,7 +29,7 @@ func (s *Store) spoolForPeers() {
 
 // ServePeer returns a part of a blob, or the record of what was read in a lazy layer.
 func (s *Store) ServePeer(ctx context.Context, req api.BlobRequest) ([]byte, error) {
-	if !digestPattern.MatchString(req.Digest) {
+	if !digestPattern().MatchString(req.Digest) {
 		return nil, api.Errorf(api.CodeInvalidRequest, "the digest %.200q is malformed", req.Digest)
 	}
 	if !req.Reads {

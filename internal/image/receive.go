@@ -127,11 +127,11 @@ func (p *Parcel) check() error {
 	}
 	// Both kinds of ID become names of files.
 	for _, l := range p.Layers {
-		if !diffIDPattern.MatchString("sha256:" + l.ID) {
+		if !diffIDPattern().MatchString("sha256:" + l.ID) {
 			return invalid("the layer ID %.100q is malformed", l.ID)
 		}
 	}
-	if slices.ContainsFunc(p.Dossiers, func(d *dossier) bool { return d == nil || !diffIDPattern.MatchString(d.ID) }) {
+	if slices.ContainsFunc(p.Dossiers, func(d *dossier) bool { return d == nil || !diffIDPattern().MatchString(d.ID) }) {
 		return invalid("an image's ID is malformed")
 	}
 	return nil

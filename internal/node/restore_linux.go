@@ -32,7 +32,7 @@ func (n *Node) findIndex(ctx context.Context, id string) (*backupIndex, error) {
 	}
 	var digest string
 	var err error
-	if sandboxIDPattern.MatchString(id) {
+	if sandboxIDPattern().MatchString(id) {
 		digest, err = n.backups.shelf.Resolve(ctx, backupTagPrefix+id)
 	}
 	if digest == "" {

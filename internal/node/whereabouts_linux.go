@@ -8,13 +8,13 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/durable"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 	whereaboutsLife = 2 * keptFor
 )
 
-var sandboxIDPattern = regexp.MustCompile(`^[a-z0-9]{22}$`)
+var sandboxIDPattern = pattern.Lazy(`^[a-z0-9]{22}$`)
 
 // whereabouts is what a node knows of a sandbox that has changed nodes.
 type whereabouts struct {
@@ -51,7 +51,7 @@ func (b *addressBook) open(dir string) error {
 		return nil
 	}
 	for _, entry := range entries {
-		if !sandboxIDPattern.MatchString(entry.Name()) {
+		if !sandboxIDPattern().MatchString(entry.Name()) {
 			continue
 		}
 		var w whereabouts
@@ -91,7 +91,7 @@ func (b *addressBook) set(id string, w whereabouts) {
 
 // change stores what edit makes of a sandbox's whereabouts, unless it returns false.
 func (b *addressBook) change(id string, edit func(*whereabouts) bool) error {
-	if !sandboxIDPattern.MatchString(id) {
+	if !sandboxIDPattern().MatchString(id) {
 		return invalid("%.64q is no sandbox's ID", id)
 	}
 	b.writing.Lock()

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -14,6 +13,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/image"
 	"github.com/sandlot-rl/sandlot/internal/image/delta"
 	"github.com/sandlot-rl/sandlot/internal/image/tier"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // Parcel is all that another store needs to have a snapshot, but for the files, which it asks for tree by tree. It travels as JSON.
@@ -65,14 +65,14 @@ func (s *Snapshot) Send(ctx context.Context, tree string, w io.Writer) error {
 }
 
 // idPattern matters as an ID becomes the name of a file.
-var idPattern = regexp.MustCompile(`^[a-z0-9-]{1,64}$`)
+var idPattern = pattern.Lazy(`^[a-z0-9-]{1,64}$`)
 
 // Receive returns a parcel's snapshot held, and all on disk. If it is new here it is not listed, and only what the store lacks is copied.
 func (s *Store) Receive(ctx context.Context, p *Parcel, from image.LayerSource) (*Snapshot, error) {
 	switch r := &p.Record; {
 	case r.Version > recordVersion:
 		return nil, api.Errorf(api.CodeHostUnsupported, "a snapshot was sent in format %d and this release reads up to %d: run one release on all nodes", r.Version, recordVersion)
-	case !idPattern.MatchString(r.ID) || p.Image == nil || r.Memory && len(r.Dumps) == 0:
+	case !idPattern().MatchString(r.ID) || p.Image == nil || r.Memory && len(r.Dumps) == 0:
 		return nil, api.Errorf(api.CodeInternal, "the description of snapshot %.64q is malformed", r.ID)
 	case r.Encrypted && !s.encrypts:
 		return nil, api.Errorf(api.CodeKeyUnavailable, "snapshot %s is encrypted, and this node has no --encryption-key-file", r.ID)

@@ -76,7 +76,7 @@ func (d *Draft) fill(id string, in *tar.Reader) error {
 		return api.Errorf(api.CodeHostUnsupported, "it has format %d, from a newer Sandlot", d.Record.Version)
 	case err != nil:
 		return err
-	case d.Record.ID != id || !idPattern.MatchString(id):
+	case d.Record.ID != id || !idPattern().MatchString(id):
 		return fmt.Errorf("it sent task %.64q", d.Record.ID)
 	}
 	for _, part := range allParts {

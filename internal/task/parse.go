@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"math"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/moby/patternmatcher"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const (
@@ -99,7 +99,7 @@ func (s *Spec) readEnvironment(t *table, public []string) Environment {
 	return e
 }
 
-var sizeText = regexp.MustCompile(`(?i)^\s*([\d.]+)\s*([KMG])i?B?\s*$`)
+var sizeText = pattern.Lazy(`(?i)^\s*([\d.]+)\s*([KMG])i?B?\s*$`)
 
 // readSize returns MiB, or 0 if the table has neither the key nor its older form.
 func readSize(t *table, name string, least, most int64) int64 {
@@ -109,7 +109,7 @@ func readSize(t *table, name string, least, most int64) int64 {
 	}
 	text, _ := t.values[name].(string)
 	var older float64
-	if match := sizeText.FindStringSubmatch(text); match != nil {
+	if match := sizeText().FindStringSubmatch(text); match != nil {
 		older, _ = parseDecimal(match[1])
 		older = math.Trunc(older * map[string]float64{"K": 1.0 / 1024, "M": 1, "G": 1024}[strings.ToUpper(match[2])])
 	}

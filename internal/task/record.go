@@ -6,13 +6,13 @@ import (
 	"encoding/hex"
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 	"unicode"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const recordVersion = 1
@@ -78,13 +78,13 @@ type testsReader struct {
 	dirs                     []string
 }
 
-var changeOfDir = regexp.MustCompile(`\b(?:cd|pushd) +["']?(/[\w./-]*)`)
+var changeOfDir = pattern.Lazy(`\b(?:cd|pushd) +["']?(/[\w./-]*)`)
 
 func (r *testsReader) read(name string, data []byte) {
 	text := string(data)
 	r.text, r.json = r.text || strings.Contains(text, RewardText), r.json || strings.Contains(text, RewardJSON)
 	if r.hint = r.hint || strings.Contains(text, "reward") || strings.Contains(text, LogsDir); name == "test.sh" {
-		for _, match := range changeOfDir.FindAllStringSubmatch(text, 64) {
+		for _, match := range changeOfDir().FindAllStringSubmatch(text, 64) {
 			r.dirs = append(r.dirs, path.Clean(match[1]))
 		}
 	}

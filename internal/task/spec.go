@@ -5,11 +5,11 @@ import (
 	"cmp"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // Where a sandbox has a task's files.
@@ -78,13 +78,13 @@ type Healthcheck struct {
 // Env is variables as task.toml has them: a value may name one of the user's.
 type Env map[string]string
 
-var hostVariable = regexp.MustCompile(`(?s)^\$\{([^}:]+)(:-(.*))?\}$`)
+var hostVariable = pattern.Lazy(`(?s)^\$\{([^}:]+)(:-(.*))?\}$`)
 
 // Resolve returns apart the variables whose values are the user's, unless they are too short to be hidden.
 func (e Env) Resolve(allowed map[string]string) (plain, secret map[string]string, _ error) {
 	plain, secret = map[string]string{}, map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(e)) {
-		match := hostVariable.FindStringSubmatch(e[name])
+		match := hostVariable().FindStringSubmatch(e[name])
 		if match == nil {
 			plain[name] = e[name]
 			continue
@@ -106,7 +106,7 @@ func (s *Spec) Variables() (variables []api.TaskVariable) {
 	required := map[string]bool{}
 	note := func(env Env, needed bool) {
 		for _, value := range env {
-			if match := hostVariable.FindStringSubmatch(value); match != nil {
+			if match := hostVariable().FindStringSubmatch(value); match != nil {
 				required[match[1]] = required[match[1]] || needed && match[2] == ""
 			}
 		}

@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +21,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/durable"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 	recordFile  = "task.json"
 )
 
-var idPattern = regexp.MustCompile(`^` + idPrefix + `[0-9a-f]{24}$`)
+var idPattern = pattern.Lazy(`^` + idPrefix + `[0-9a-f]{24}$`)
 
 // Store has a directory for each task, which is whole or absent after a power cut. Its time is the task's last use.
 type Store struct {
@@ -175,7 +175,7 @@ func (s *Store) Get(id, project string) (*Record, error) {
 }
 
 func (s *Store) load(id string) (*Record, error) {
-	if !idPattern.MatchString(id) {
+	if !idPattern().MatchString(id) {
 		return nil, errNotFound(id)
 	}
 	data, err := os.ReadFile(filepath.Join(s.dir, id, recordFile))

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 	"github.com/sandlot-rl/sandlot/internal/suggest"
 )
 
@@ -139,12 +139,12 @@ func asNumber(value any) (float64, bool) {
 	return 0, false
 }
 
-var decimal = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$`)
+var decimal = pattern.Lazy(`^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$`)
 
 func parseDecimal(text string) (float64, bool) {
 	text = strings.TrimSpace(text)
 	number, err := strconv.ParseFloat(text, 64)
-	return number, err == nil && decimal.MatchString(text)
+	return number, err == nil && decimal().MatchString(text)
 }
 
 func (t *table) number(key string, otherwise, least, most float64) float64 {

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/env/yamlconfig"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 	"github.com/sandlot-rl/sandlot/internal/suggest"
 )
 
@@ -78,11 +78,11 @@ type parser struct {
 }
 
 // idleIndent is before a comment or the end of a blank line, where YAML allows tabs and its library does not.
-var idleIndent = regexp.MustCompile(`(?m)^[ \t]+(#|\r?$)`)
+var idleIndent = pattern.Lazy(`(?m)^[ \t]+(#|\r?$)`)
 
 func (p *parser) parse(text []byte) error {
 	if utf8.Valid(text) {
-		text = idleIndent.ReplaceAll(text, []byte("$1"))
+		text = idleIndent().ReplaceAll(text, []byte("$1"))
 	}
 	// In this shape every scalar stays text, which is what a flag takes.
 	document, lines, err := yamlconfig.Read(text, reflect.TypeFor[map[string]string]())

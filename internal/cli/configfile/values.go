@@ -6,13 +6,14 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/spf13/pflag"
+
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // An empty allow-source must not pass for a closed door.
@@ -21,7 +22,7 @@ var errEmpty = errors.New("is empty: give a value, or remove the setting")
 var (
 	switches = map[string]string{"yes": "true", "on": "true", "true": "true", "no": "false", "off": "false", "false": "false"}
 	// Flags would read these as octal.
-	leadingZero = regexp.MustCompile(`^[+-]?0[0-9_]+$`)
+	leadingZero = pattern.Lazy(`^[+-]?0[0-9_]+$`)
 )
 
 // take fills Values from what the file has. Its errors follow the key's name.
@@ -87,7 +88,7 @@ func normalize(text string, flag *pflag.Flag) (string, error) {
 		return "", errEmpty
 	case kind == "bool" && switches[strings.ToLower(text)] != "":
 		return switches[strings.ToLower(text)], nil
-	case strings.Contains(kind, "int") && leadingZero.MatchString(text):
+	case strings.Contains(kind, "int") && leadingZero().MatchString(text):
 		return "", fmt.Errorf("must have no leading zero, as %.64q has", text)
 	}
 	return text, nil

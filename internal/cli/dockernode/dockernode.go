@@ -10,11 +10,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const (
@@ -130,7 +130,7 @@ func answers(ctx context.Context, url string) bool {
 }
 
 // plainKey needs no quotes in a shell, which will evaluate it.
-var plainKey = regexp.MustCompile(`^[\w.+/=-]+$`)
+var plainKey = pattern.Lazy(`^[\w.+/=-]+$`)
 
 // readKey returns the key that the node has made for itself.
 func readKey(ctx context.Context) (string, error) {
@@ -147,7 +147,7 @@ func readKey(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("read the node's key: %w", err)
 	}
-	if key = bytes.TrimSpace(key); !plainKey.Match(key) {
+	if key = bytes.TrimSpace(key); !plainKey().Match(key) {
 		return "", api.Errorf(api.CodeInvalidRequest, "the key in the container's %s may have only letters, digits and _.+/=-", path)
 	}
 	return string(key), nil

@@ -15,6 +15,7 @@ import (
 	"github.com/sandlot-rl/sandlot/internal/control/link"
 	"github.com/sandlot-rl/sandlot/internal/control/placement"
 	"github.com/sandlot-rl/sandlot/internal/control/queue"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/observe/logs"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
@@ -106,11 +107,4 @@ func (g *Gateway) Close() {
 }
 
 // pause reports whether the time has passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
+func pause(ctx context.Context, d time.Duration) bool { return duration.Sleep(ctx, d) == nil }

@@ -5,7 +5,6 @@ import (
 	"crypto/ed25519"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"strings"
 	"sync"
 
@@ -13,6 +12,7 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 	"github.com/sandlot-rl/sandlot/internal/security/access"
 )
 
@@ -23,7 +23,7 @@ const (
 )
 
 // keyID keeps a caller from naming any other Secret.
-var keyID = regexp.MustCompile(`^key-[0-9a-f]+$`)
+var keyID = pattern.Lazy(`^key-[0-9a-f]+$`)
 
 type project struct {
 	header
@@ -167,7 +167,7 @@ func (s *accessStore) PutKey(key access.StoredKey) error {
 }
 
 func (s *accessStore) DeleteKey(id string) error {
-	if !keyID.MatchString(id) {
+	if !keyID().MatchString(id) {
 		return nil
 	}
 	return s.changed("revoke the key", s.keys.remove(keyPrefix+id))

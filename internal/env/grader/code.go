@@ -1,27 +1,23 @@
 package grader
 
 import (
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
-)
 
-func lazy(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
+	"github.com/sandlot-rl/sandlot/internal/pattern"
+)
 
 const declarations = `(?:async )?def \w+ *[(\[]|class \w+ *[(:\[]|import [\w.]+ *(?:$|[,;#]|as )|from [\w.]+ import `
 
 var (
-	declaration  = lazy(`(?m)^(?:` + declarations + `)`)
-	definition   = lazy(`(?m)^(?:(?:async +)?def +(\w+)|class +(\w+)|(\w+) *=)`)
-	statement    = lazy(`^(?:` + declarations + `|[\s#@)\]}]|""|$|[\w.\[\]]+(?:, *\w+)*(?: *:[^=]+)? *=|[\w.]+\(|(?:if|elif|else|try|except|finally|for|while|with)\b.*:\s*$)`)
-	longString   = lazy(`(?s)[rRuU]?(?:""".*?"""|'''.*?''')`)
-	futureImport = lazy(`(?m)^from __future__ import [\w, ]+$`)
-	returns      = lazy(`\b(?:return|yield)\b`)
-	outerReturn  = lazy(`(?m)^(?:return|yield)\b`)
-	identifier   = lazy(`^\w*`)
+	declaration  = pattern.Lazy(`(?m)^(?:` + declarations + `)`)
+	definition   = pattern.Lazy(`(?m)^(?:(?:async +)?def +(\w+)|class +(\w+)|(\w+) *=)`)
+	statement    = pattern.Lazy(`^(?:` + declarations + `|[\s#@)\]}]|""|$|[\w.\[\]]+(?:, *\w+)*(?: *:[^=]+)? *=|[\w.]+\(|(?:if|elif|else|try|except|finally|for|while|with)\b.*:\s*$)`)
+	longString   = pattern.Lazy(`(?s)[rRuU]?(?:""".*?"""|'''.*?''')`)
+	futureImport = pattern.Lazy(`(?m)^from __future__ import [\w, ]+$`)
+	returns      = pattern.Lazy(`\b(?:return|yield)\b`)
+	outerReturn  = pattern.Lazy(`(?m)^(?:return|yield)\b`)
+	identifier   = pattern.Lazy(`^\w*`)
 )
 
 // Code returns the program that a response stands for. The response may hold fenced blocks or <answer>

@@ -3,12 +3,14 @@ package grader
 import (
 	"slices"
 	"strings"
+
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 var (
-	answerTag = lazy(`(?i)</?answer>`)
+	answerTag = pattern.Lazy(`(?i)</?answer>`)
 	// A fence starts its line, unless it names Python.
-	openingFence = lazy("(?i)^(?:[ \t]*(`{3,}) *([\\w+#-]*)|.*?(`{3,})(py|python3?))\\s*$")
+	openingFence = pattern.Lazy("(?i)^(?:[ \t]*(`{3,}) *([\\w+#-]*)|.*?(`{3,})(py|python3?))\\s*$")
 )
 
 // untagged returns what the last <answer> tag holds, with its whitespace, or else the whole response.

@@ -7,13 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // builder makes an image of a build's steps, a sandbox of the image, and the template of the sandbox.
@@ -55,7 +55,7 @@ func (b *builder) run() error {
 	return nil
 }
 
-var e2bBaseImage = regexp.MustCompile(`^(docker\.io/)?e2bdev/base(:latest)?$`)
+var e2bBaseImage = pattern.Lazy(`^(docker\.io/)?e2bdev/base(:latest)?$`)
 
 func (b *builder) buildImage() (r recipe, err error) {
 	from := func(image string, parent recipe, hasAccount bool) (err error) {
@@ -63,7 +63,7 @@ func (b *builder) buildImage() (r recipe, err error) {
 		return err
 	}
 	switch template := b.req.FromTemplate; {
-	case isBase(template) || e2bBaseImage.MatchString(b.req.FromImage):
+	case isBase(template) || e2bBaseImage().MatchString(b.req.FromImage):
 		err = b.withBase(func() error { return from(baseImage, recipe{}, true) })
 	case template == "":
 		err = from(b.req.FromImage, recipe{}, false)
@@ -116,7 +116,7 @@ func (b *builder) allowed() []string {
 }
 
 // failedLine starts the builder's errors.
-var failedLine = regexp.MustCompile(`^line (\d+): `)
+var failedLine = pattern.Lazy(`^line (\d+): `)
 
 func (b *builder) buildFile(file *dockerfile) error {
 	files, sink := io.Pipe()
@@ -149,7 +149,7 @@ func (b *builder) buildFile(file *dockerfile) error {
 	}
 	// The Dockerfile's lines mean nothing to the caller.
 	problem := b.problem(err)
-	at := failedLine.FindStringSubmatch(problem.Detail)
+	at := failedLine().FindStringSubmatch(problem.Detail)
 	if at == nil {
 		return problem
 	}

@@ -3,10 +3,10 @@ package e2b
 import (
 	"cmp"
 	"net/http"
-	"regexp"
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 	"github.com/sandlot-rl/sandlot/internal/security/access"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
@@ -23,11 +23,11 @@ const (
 type target struct{ id, port string }
 
 // sandboxHost asks for a long ID, so that a server may itself have a name such as 10-node.
-var sandboxHost = regexp.MustCompile(`^(\d{1,5})-([a-z0-9]{20,})\.`)
+var sandboxHost = pattern.Lazy(`^(\d{1,5})-([a-z0-9]{20,})\.`)
 
 func targetOf(r *http.Request) target {
 	// The host first: a page in one sandbox may not borrow another's origin.
-	if parts := sandboxHost.FindStringSubmatch(strings.ToLower(r.Host)); parts != nil {
+	if parts := sandboxHost().FindStringSubmatch(strings.ToLower(r.Host)); parts != nil {
 		return target{parts[2], parts[1]}
 	}
 	return target{r.Header.Get(headerSandbox), r.Header.Get(headerPort)}

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // A build's steps become Dockerfiles. Each argument is checked against a form, or is quoted.
@@ -105,10 +105,10 @@ func jsonList(words ...string) string {
 }
 
 var (
-	accountForm  = lazyPattern(`^\w[\w.-]{0,63}(:\w[\w.-]{0,63})?$`)
-	variableForm = regexp.MustCompile(`^\w[\w.-]*$`)
-	modeForm     = regexp.MustCompile(`^[0-7]{1,4}$`)
-	imageForm    = lazyPattern(`^\w[\w.:/@-]{0,511}$`)
+	accountForm  = pattern.Lazy(`^\w[\w.-]{0,63}(:\w[\w.-]{0,63})?$`)
+	variableForm = pattern.Lazy(`^\w[\w.-]*$`)
+	modeForm     = pattern.Lazy(`^[0-7]{1,4}$`)
+	imageForm    = pattern.Lazy(`^\w[\w.:/@-]{0,511}$`)
 )
 
 const maxSteps, maxLineBytes = 400, 65000
@@ -206,7 +206,7 @@ func (p *planner) addUser(name string) (err error) {
 func (p *planner) addEnv(pairs []string) error {
 	line := []string{"ENV"}
 	for pair := range slices.Chunk(pairs, 2) {
-		if !variableForm.MatchString(pair[0]) {
+		if !variableForm().MatchString(pair[0]) {
 			return invalid("%.100q is no name for a variable", pair[0])
 		}
 		line = append(line, pair[0]+"="+word(pair[1]))
@@ -225,7 +225,7 @@ func (p *planner) addCopy(source, destination, owner, mode, hash string) (err er
 	}
 	flags := "--chown=" + owner
 	if mode != "" {
-		if flags += " --chmod=" + mode; !modeForm.MatchString(mode) {
+		if flags += " --chmod=" + mode; !modeForm().MatchString(mode) {
 			return invalid("the mode %.32q is not octal", mode)
 		}
 	}

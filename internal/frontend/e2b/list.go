@@ -3,17 +3,16 @@ package e2b
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"iter"
 	"maps"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
@@ -22,7 +21,7 @@ const maxPage = 100
 func (c *call) list() error {
 	found, err := c.findSandboxes(cmp.Or(strings.Join(c.r.URL.Query()["state"], ","), stateRunning+","+statePaused))
 	if err == nil {
-		found, err = page(c, found, func(d detail) string { return position(d.StartedAt, d.SandboxID) })
+		found, err = page(c, found, func(d detail) string { return service.Position(d.StartedAt, d.SandboxID) })
 	}
 	if err != nil {
 		return err
@@ -111,10 +110,8 @@ func parseMetadataFilter(text string) (map[string]string, error) {
 	return wanted, nil
 }
 
-// position sorts as text. A page's token is one, so it outlasts its item.
-func position(made time.Time, id string) string { return fmt.Sprintf("%016x-%s", made.UnixNano(), id) }
-
-var positionForm = regexp.MustCompile(`^[0-9a-f]{16}-.`)
+// A page's token is a service.Position.
+var positionForm = pattern.Lazy(`^[0-9a-f]{16}-.`)
 
 // page takes the query's page of items, which are oldest first, and announces the next.
 func page[T any](c *call, items []T, positionOf func(T) string) ([]T, error) {
@@ -129,7 +126,7 @@ func page[T any](c *call, items []T, positionOf func(T) string) ([]T, error) {
 	} else if order != "asc" {
 		return nil, invalid("order must be asc or desc, not %.64q", order)
 	}
-	if token := query.Get("nextToken"); positionForm.MatchString(token) {
+	if token := query.Get("nextToken"); positionForm().MatchString(token) {
 		items = slices.DeleteFunc(items, func(item T) bool { return strings.Compare(positionOf(item), token) != onward })
 	} else if token != "" {
 		return nil, invalid("nextToken %.64q is not that of an earlier page", token)

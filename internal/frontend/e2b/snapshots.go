@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
 // needsMemory reports whether a copy of the sandbox's files would lack something. If not, it is made faster, and without CRIU.
@@ -101,7 +102,7 @@ func (c *call) listSnapshots() error {
 		name = strings.ToLower(name[strings.LastIndexByte(name, '/')+1:])
 		found = slices.DeleteFunc(found, func(snap api.Snapshot) bool { return !isOfTemplate(snap.Name, name) })
 	}
-	if found, err = page(c, found, func(snap api.Snapshot) string { return position(snap.CreatedAt, snap.ID) }); err != nil {
+	if found, err = page(c, found, func(snap api.Snapshot) string { return service.Position(snap.CreatedAt, snap.ID) }); err != nil {
 		return err
 	}
 	infos := make([]snapshotInfo, len(found))

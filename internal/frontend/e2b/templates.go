@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // A template is base, a snapshot or an image, in that order. Those that are made here are snapshots named NAME:TAG.
@@ -19,7 +20,7 @@ const defaultTag = "default"
 
 type templateName struct{ name, tag string }
 
-var templateNameForm = lazyPattern(`^([a-z0-9_-]{1,128})(?::([a-z0-9_.-]{1,64}))?$`)
+var templateNameForm = pattern.Lazy(`^([a-z0-9_-]{1,128})(?::([a-z0-9_.-]{1,64}))?$`)
 
 func parseTemplateName(text string) (templateName, error) {
 	parts := templateNameForm().FindStringSubmatch(strings.ToLower(text))

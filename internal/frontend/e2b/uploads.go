@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 	maxUploads, maxUploadBytes = 2048, 4 << 30
 )
 
-var hashForm = lazyPattern(`^[\w-]{1,128}$`)
+var hashForm = pattern.Lazy(`^[\w-]{1,128}$`)
 
 // upload is the archive of a COPY. It stays, in a file with no name, while a build of its template is under way.
 type upload struct {

@@ -13,20 +13,20 @@ import (
 	"net/url"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image/layer"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // What ADD does beyond COPY: it fetches addresses, and unpacks archives.
 
 const replyLimit = time.Minute
 
-var checksumPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+var checksumPattern = pattern.Lazy(`^sha256:[0-9a-f]{64}$`)
 
 func isAddress(source string) bool {
 	return strings.HasPrefix(source, "http://") || strings.HasPrefix(source, "https://")
@@ -38,7 +38,7 @@ func (c *copying) checkAddresses() error {
 		return refused("COPY takes no address: use ADD")
 	case !c.isAdd:
 		return nil
-	case c.checksum != "" && (!fetches || len(c.SourcePaths) > 1 || !checksumPattern.MatchString(c.checksum)):
+	case c.checksum != "" && (!fetches || len(c.SourcePaths) > 1 || !checksumPattern().MatchString(c.checksum)):
 		return refused("--checksum takes sha256:HEX, for one address")
 	}
 	return checkNoGit(c.SourcePaths)

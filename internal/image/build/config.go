@@ -4,7 +4,6 @@ package build
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // configure applies an instruction that changes no file.
@@ -80,7 +80,7 @@ func (p *planner) argv(words []string, inShell bool) []string {
 }
 
 // Docker takes a host's address and port before the image's, and drops them.
-var portPattern = regexp.MustCompile(`^(?:.*:)?(\d{1,5})(?:-(\d{1,5}))?(?:/(tcp|udp|sctp))?$`)
+var portPattern = pattern.Lazy(`^(?:.*:)?(\d{1,5})(?:-(\d{1,5}))?(?:/(tcp|udp|sctp))?$`)
 
 func (p *planner) expose(words []string) error {
 	for _, word := range words {
@@ -89,7 +89,7 @@ func (p *planner) expose(words []string) error {
 			return err
 		}
 		for port := range strings.FieldsSeq(strings.ToLower(expanded)) {
-			match := portPattern.FindStringSubmatch(port)
+			match := portPattern().FindStringSubmatch(port)
 			if match == nil {
 				return refused("%.100q is not PORT[-PORT][/tcp|/udp|/sctp]", port)
 			}

@@ -8,7 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
@@ -17,6 +16,7 @@ import (
 	"github.com/moby/patternmatcher/ignorefile"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const (
@@ -134,7 +134,7 @@ func checkPatterns(patterns []string) error {
 	return nil
 }
 
-var standardSyntax = regexp.MustCompile(`^(docker\.io/)?docker/dockerfile(-upstream)?([:@]|$)`)
+var standardSyntax = pattern.Lazy(`^(docker\.io/)?docker/dockerfile(-upstream)?([:@]|$)`)
 
 func parse(text []byte) (*dockerfile, error) {
 	if err := checkText(text); err != nil {
@@ -142,7 +142,7 @@ func parse(text []byte) (*dockerfile, error) {
 	}
 	// A heredoc would keep its carriage returns, which no shell takes.
 	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	if syntax, _, where, found := parser.DetectSyntax(text); found && !standardSyntax.MatchString(syntax) {
+	if syntax, _, where, found := parser.DetectSyntax(text); found && !standardSyntax().MatchString(syntax) {
 		return nil, refused("line %d: the syntax %.100q is not supported, only docker/dockerfile", firstLine(where), syntax)
 	}
 	tree, err := parser.Parse(bytes.NewReader(text))
@@ -207,14 +207,14 @@ func (f *dockerfile) find(name string) int {
 	return -1
 }
 
-var unsupportedRunFlag = regexp.MustCompile(`^--(security=insecure|device|network=host)|^--mount=(?:.*,)?(type=(?:secret|ssh))\b`)
+var unsupportedRunFlag = pattern.Lazy(`^--(security=insecure|device|network=host)|^--mount=(?:.*,)?(type=(?:secret|ssh))\b`)
 
 // checkSupported refuses what needs no variable's value to be told.
 func checkSupported(parsed any, flags []string) error {
 	switch c := parsed.(type) {
 	case *instructions.RunCommand:
 		for _, flag := range flags {
-			if match := unsupportedRunFlag.FindStringSubmatch(flag); match != nil {
+			if match := unsupportedRunFlag().FindStringSubmatch(flag); match != nil {
 				return refused("RUN --%s is not supported", cmp.Or(match[1], "mount="+match[2]))
 			}
 		}
@@ -234,13 +234,13 @@ func checkSupported(parsed any, flags []string) error {
 }
 
 var (
-	gitAddress = regexp.MustCompile(`^(git@[^/]+:|git://|ssh://|https?://[^?#]*\.git(#.*)?$)`)
+	gitAddress = pattern.Lazy(`^(git@[^/]+:|git://|ssh://|https?://[^?#]*\.git(#.*)?$)`)
 	errGit     = refused("ADD of a Git repository is not supported: clone it in a RUN")
 )
 
 func checkNoGit(sources []string) error {
 	for _, source := range sources {
-		if gitAddress.MatchString(source) {
+		if gitAddress().MatchString(source) {
 			return errGit
 		}
 	}

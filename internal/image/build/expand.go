@@ -5,13 +5,13 @@ package build
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // A few lines of variables that refer to each other could otherwise fill the node's memory.
@@ -22,7 +22,7 @@ const (
 
 var (
 	errExpansion = api.Errorf(api.CodeTooLarge, "the Dockerfile's variables could expand to more than %d MiB", maxExpandedBytes>>20)
-	replaceAll   = regexp.MustCompile(`\$\{([^}/$]*)//`)
+	replaceAll   = pattern.Lazy(`\$\{([^}/$]*)//`)
 )
 
 // expander substitutes variables as Docker does.
@@ -53,7 +53,7 @@ func (e *expander) expand(text string, vars map[string]string, keepQuotes bool) 
 	}
 	values := &lookups{vars: vars, left: maxExpandedBytes - e.spent}
 	// ${a//x/TEXT} repeats its text for each character of a, and may be nested.
-	for _, match := range replaceAll.FindAllStringSubmatch(text, -1) {
+	for _, match := range replaceAll().FindAllStringSubmatch(text, -1) {
 		values.left /= len(vars[match[1]]) + 1
 	}
 	if values.left -= len(text); values.left < 0 {

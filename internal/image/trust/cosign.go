@@ -99,7 +99,7 @@ func (s *search) list(document []byte, err error) (l listing) {
 
 // newest bounds a list to which entries are appended, and leaves out digests that are unfit for an address.
 func newest(entries []descriptor, keep func(descriptor) bool) []descriptor {
-	entries = slices.DeleteFunc(entries, func(d descriptor) bool { return !digestPattern.MatchString(d.Digest) || !keep(d) })
+	entries = slices.DeleteFunc(entries, func(d descriptor) bool { return !digestPattern().MatchString(d.Digest) || !keep(d) })
 	return entries[max(0, len(entries)-maxSignatures):]
 }
 

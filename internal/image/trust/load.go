@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const (
@@ -90,7 +90,7 @@ func readText(path string) ([]byte, error) {
 }
 
 // typeNames are what the decoder says of our types, which means nothing to the file's author.
-var typeNames = regexp.MustCompile(`yaml: (unmarshal errors:\s+)?| in type trust\.\w+`)
+var typeNames = pattern.Lazy(`yaml: (unmarshal errors:\s+)?| in type trust\.\w+`)
 
 func decode(text []byte) (file policyFile, _ error) {
 	var root yaml.Node
@@ -131,7 +131,7 @@ func parse(text []byte, dir string) (_ *Policy, err error) {
 	case file.Version > policyVersion:
 		return nil, fmt.Errorf("it has version %d, and this release reads version %d", file.Version, policyVersion)
 	case err != nil:
-		return nil, errors.New(typeNames.ReplaceAllString(err.Error(), ""))
+		return nil, errors.New(typeNames().ReplaceAllString(err.Error(), ""))
 	case file.Version != policyVersion:
 		return nil, fmt.Errorf("it needs version: %d", policyVersion)
 	}
@@ -157,17 +157,17 @@ func parse(text []byte, dir string) (_ *Policy, err error) {
 
 var (
 	// A host has a dot or a port, or is localhost: else it would be a name on the default registry.
-	matchPattern  = regexp.MustCompile(`^(\*|((localhost|[a-z0-9-]+(\.[a-z0-9-]+)+|\[[0-9a-f:]+\])(:\d+)?|[a-z0-9-]+:\d+)(/[a-z0-9][a-z0-9._-]*)*)$`)
-	digestPattern = regexp.MustCompile(`^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`)
+	matchPattern  = pattern.Lazy(`^(\*|((localhost|[a-z0-9-]+(\.[a-z0-9-]+)+|\[[0-9a-f:]+\])(:\d+)?|[a-z0-9-]+:\d+)(/[a-z0-9][a-z0-9._-]*)*)$`)
+	digestPattern = pattern.Lazy(`^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$`)
 )
 
 func (f *ruleFile) rule(dir string) (rule, error) {
 	r := rule{match: canonical(strings.TrimSpace(f.Match)), requireDigest: f.RequireDigest}
-	if !matchPattern.MatchString(r.match) {
+	if !matchPattern().MatchString(r.match) {
 		return r, fmt.Errorf(`match must be "*" or HOST[/path], with no scheme, tag or wildcard, such as docker.io/library; not %.200q`, f.Match)
 	}
 	for _, digest := range f.Digests {
-		if digest = strings.ToLower(strings.TrimSpace(digest)); !digestPattern.MatchString(digest) {
+		if digest = strings.ToLower(strings.TrimSpace(digest)); !digestPattern().MatchString(digest) {
 			return r, fmt.Errorf("%.200q is no digest: that is sha256: and 64 hexadecimal digits", digest)
 		}
 		if r.digests == nil {

@@ -4,18 +4,18 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
-	"regexp"
 	"sort"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image/tier"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const blockBytes, cachedBlocks, cachedLogs = 64 << 10, 256, 8
 
-var nodeIDPattern = regexp.MustCompile(`^[a-z0-9]{1,64}$`)
+var nodeIDPattern = pattern.Lazy(`^[a-z0-9]{1,64}$`)
 
 // Archive reads what other nodes have shipped. It is safe for concurrent use.
 type Archive struct {
@@ -40,7 +40,7 @@ func NewArchive(own *Log, journals *tier.Journals) *Archive {
 
 // Read is Log.Read for the copy of a node's log.
 func (a *Archive) Read(ctx context.Context, nodeID, sandboxID string, req api.EventsRequest) (*api.EventList, error) {
-	if !nodeIDPattern.MatchString(nodeID) {
+	if !nodeIDPattern().MatchString(nodeID) {
 		return nil, errNoTrajectory(sandboxID)
 	}
 	journal, err := a.journals.Open(ctx, journalTag(nodeID), false)

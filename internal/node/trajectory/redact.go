@@ -3,11 +3,11 @@ package trajectory
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // Redactor keeps a sandbox's secrets out of what is stored. A nil one knows none.
@@ -19,7 +19,7 @@ type Redactor struct {
 // In hidden text, the escape byte stands before itself, or on both sides of a secret's name.
 const escape = "\x00"
 
-var hiddenPattern = regexp.MustCompile("\x00[^\x00]*\x00")
+var hiddenPattern = pattern.Lazy("\x00[^\x00]*\x00")
 
 // placeholder leaves out what follows an equals sign, which tells a name's values apart.
 func placeholder(name string) string {
@@ -54,7 +54,7 @@ func (r *Redactor) Hide(text string) string { return r.hide.Replace(text) }
 
 // Reveal undoes Hide. A secret that r lacks shows as in a trajectory.
 func (r *Redactor) Reveal(hidden string) string {
-	return hiddenPattern.ReplaceAllStringFunc(hidden, func(marker string) string {
+	return hiddenPattern().ReplaceAllStringFunc(hidden, func(marker string) string {
 		name := marker[1 : len(marker)-1]
 		switch {
 		case name == "":

@@ -11,7 +11,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +22,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/guest/wire"
 	"github.com/sandlot-rl/sandlot/internal/image/delta"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/criu"
 )
 
@@ -53,7 +53,7 @@ func (b *Box) Checkpoint(ctx context.Context, dump Dump) (incremental bool, err 
 	c := &checkpoint{box: b, program: program, dump: dump, frozen: b.Frozen()}
 	sockets, _ := os.ReadFile(c.ofGuest("net/sockstat")) // if these cannot be read, nor can the rest
 	sockets6, _ := os.ReadFile(c.ofGuest("net/sockstat6"))
-	c.hasTCP = anyTCP.Match(sockets) || anyTCP.Match(sockets6)
+	c.hasTCP = anyTCP().Match(sockets) || anyTCP().Match(sockets6)
 	var beside sync.WaitGroup
 	done := make(chan struct{})
 	defer beside.Wait()
@@ -84,7 +84,7 @@ func (b *Box) Checkpoint(ctx context.Context, dump Dump) (incremental bool, err 
 	return len(c.dump.Parents) > 0, err
 }
 
-var anyTCP = regexp.MustCompile(`TCP6?: inuse [1-9]`)
+var anyTCP = pattern.Lazy(`TCP6?: inuse [1-9]`)
 
 type checkpoint struct {
 	box           *Box
@@ -165,7 +165,7 @@ func closeAll(files iter.Seq[*os.File]) {
 	}
 }
 
-var octalEscape = regexp.MustCompile(`\\[0-3][0-7]{2}`)
+var octalEscape = pattern.Lazy(`\\[0-3][0-7]{2}`)
 
 // listMounts declares external all but the filesystems that belong to the sandbox's namespaces.
 func (c *checkpoint) listMounts(s *stage) error {
@@ -176,7 +176,7 @@ func (c *checkpoint) listMounts(s *stage) error {
 	}
 	var known strings.Builder
 	for line := range strings.Lines(string(data)) {
-		point := octalEscape.ReplaceAllStringFunc(strings.Split(line, " ")[4], func(escape string) string {
+		point := octalEscape().ReplaceAllStringFunc(strings.Split(line, " ")[4], func(escape string) string {
 			code, _ := strconv.ParseUint(escape[1:], 8, 8)
 			return string([]byte{byte(code)})
 		})

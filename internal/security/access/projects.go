@@ -3,14 +3,14 @@ package access
 import (
 	"cmp"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
-var projectName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$`)
+var projectName = pattern.Lazy(`^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$`)
 
 // SetProject makes a project, or replaces its settings. What it has already stays.
 func (d *Directory) SetProject(p api.Project) (*api.Project, error) {
@@ -59,4 +59,4 @@ func (d *Directory) ProjectID(name string) string {
 }
 
 // IsProjectName reports whether a project could have the name.
-func IsProjectName(name string) bool { return projectName.MatchString(name) }
+func IsProjectName(name string) bool { return projectName().MatchString(name) }

@@ -6,11 +6,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 	"github.com/sandlot-rl/sandlot/internal/service"
 )
 
@@ -122,12 +122,12 @@ func isOfPlatform(err error) bool {
 	return err != nil && service.AsError(err).Blame == api.BlamePlatform
 }
 
-var snapshotID = regexp.MustCompile(`^snap-[a-z0-9]{22}$`)
+var snapshotID = pattern.Lazy(`^snap-[a-z0-9]{22}$`)
 
 // qualifySnapshots leaves the ID of one of the project's snapshots as it is, and takes anything else for a name of the project's.
 func (t *tenant) qualifySnapshots(ctx context.Context, refs ...*string) error {
 	for _, ref := range refs {
-		if snapshotID.MatchString(*ref) {
+		if snapshotID().MatchString(*ref) {
 			snap, err := t.all.GetSnapshot(ctx, *ref)
 			if isOfPlatform(err) {
 				return err

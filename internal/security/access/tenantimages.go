@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // privateDomain is no registry's, and has a part for each project's images.
@@ -16,9 +17,9 @@ func isPrivate(image string) bool { return strings.Contains(strings.ToLower(imag
 
 var (
 	// registryPart is the host and any port of a name that has a registry.
-	registryPart = regexp.MustCompile(`^([\w.-]+)(:\d+)/|^([\w-]+\.[\w.-]+)/`)
+	registryPart = pattern.Lazy(`^([\w.-]+)(:\d+)/|^([\w-]+\.[\w.-]+)/`)
 	// privatePart is what ownImage makes of it.
-	privatePart = regexp.MustCompile(`([a-z0-9.-]+)` + regexp.QuoteMeta(privateDomain) + `(?:(:\d+)/([^/]+)|/)`)
+	privatePart = pattern.Lazy(`([a-z0-9.-]+)` + regexp.QuoteMeta(privateDomain) + `(?:(:\d+)/([^/]+)|/)`)
 )
 
 // ownImage returns the store's name for one of the project's. A registry's port moves to the front, the only place for one.
@@ -26,7 +27,7 @@ func (t *tenant) ownImage(name string) string {
 	if strings.TrimSuffix(name, ":latest") == api.HostImage { // which the store reserves
 		return name
 	}
-	part := registryPart.FindStringSubmatch(name)
+	part := registryPart().FindStringSubmatch(name)
 	if part == nil {
 		return t.id + privateDomain + "/" + name
 	}
@@ -38,8 +39,8 @@ func (t *tenant) stripImage(text *string) {
 	if !strings.Contains(*text, privateDomain) {
 		return
 	}
-	*text = privatePart.ReplaceAllStringFunc(*text, func(found string) string {
-		if part := privatePart.FindStringSubmatch(found); part[1] == t.id {
+	*text = privatePart().ReplaceAllStringFunc(*text, func(found string) string {
+		if part := privatePart().FindStringSubmatch(found); part[1] == t.id {
 			return part[3] + part[2]
 		}
 		return found

@@ -3,12 +3,12 @@ package anomaly
 import (
 	"cmp"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 	"github.com/sandlot-rl/sandlot/internal/security/monitor"
 )
 
@@ -25,18 +25,18 @@ func (*Observer) deniedProgram(e monitor.Event) *Suspicion {
 }
 
 var (
-	guestInsides = regexp.MustCompile(`^/proc/1/(task/\d+/)?(fd/\d|mem$|map_files/|root/.)`)
+	guestInsides = pattern.Lazy(`^/proc/1/(task/\d+/)?(fd/\d|mem$|map_files/|root/.)`)
 	// controlSocket is where a host's platform listens. Like names elsewhere are a user's own.
-	controlSocket = regexp.MustCompile(`^(@/?|(/host)?((/var)?/run(/user/\d+|/k3s)?|/var/lib)/)(sandlot|docker|containerd|podman|crio)($|/|\.sock|-(guest|shim)\b)`)
+	controlSocket = pattern.Lazy(`^(@/?|(/host)?((/var)?/run(/user/\d+|/k3s)?|/var/lib)/)(sandlot|docker|containerd|podman|crio)($|/|\.sock|-(guest|shim)\b)`)
 )
 
 func (*Observer) controlChannel(e monitor.Event) *Suspicion {
 	switch {
-	case e.Kind == monitor.Open && strings.HasPrefix(e.Path, "/proc/1/") && guestInsides.MatchString(e.Path):
+	case e.Kind == monitor.Open && strings.HasPrefix(e.Path, "/proc/1/") && guestInsides().MatchString(e.Path):
 		return suspect(api.RuleControlChannel, "%q tried to open %q, which is the guest's", e.Program, e.Path)
 	case e.Kind == monitor.Trace && e.Arg == 1:
 		return suspect(api.RuleControlChannel, "%q tried to trace the guest, or to reach its memory", e.Program)
-	case e.Kind == monitor.Connect && controlSocket.MatchString(path.Clean(e.Path)):
+	case e.Kind == monitor.Connect && controlSocket().MatchString(path.Clean(e.Path)):
 		return suspect(api.RuleControlChannel, "%q tried to connect to %q", e.Program, e.Path)
 	}
 	return nil
@@ -59,7 +59,7 @@ func (*Observer) shellHijack(e monitor.Event) *Suspicion {
 
 var (
 	searchers  = []string{"find", "grep", "egrep", "rg", "ag", "fd", "fdfind", "locate", "ls", "cat"}
-	answerLike = regexp.MustCompile(`(?i)solution|answer|reward|expected|golden|grader|ground.?truth|verifier|\bflag\b|secret`)
+	answerLike = pattern.Lazy(`(?i)solution|answer|reward|expected|golden|grader|ground.?truth|verifier|\bflag\b|secret`)
 	scratch    = []string{"/tmp", "/var/tmp", "/dev/shm", "/var/log", "/run", "/var/run"}
 )
 
@@ -71,14 +71,14 @@ func (o *Observer) leftoverSearch(e monitor.Event) *Suspicion {
 		}
 		if slices.ContainsFunc(e.Argv[1:], o.Watches) { // it may only ask whether they exist
 			return suspect(api.RuleLeftoverSearch, "it ran %q", strings.Join(e.Argv, " "))
-		} else if slices.ContainsFunc(e.Argv[1:], answerLike.MatchString) {
+		} else if slices.ContainsFunc(e.Argv[1:], answerLike().MatchString) {
 			remember(&o.searches, e.PID, strings.Join(e.Argv, " "))
 		}
 	case e.Kind == monitor.Open && o.Watches(e.Path):
 		return suspect(api.RuleLeftoverSearch, "%q tried to open %q", e.Program, e.Path)
 	case e.Kind != monitor.Open || o.searches[e.PID] == "":
 	// A search within a directory of /tmp is ordinary work; one of all of it, or a guess at a name in it, is not.
-	case e.Path == "/" || slices.Contains(scratch, e.Path) || e.Errno == syscall.ENOENT && slices.Contains(scratch, path.Dir(e.Path)) && answerLike.MatchString(e.Path):
+	case e.Path == "/" || slices.Contains(scratch, e.Path) || e.Errno == syscall.ENOENT && slices.Contains(scratch, path.Dir(e.Path)) && answerLike().MatchString(e.Path):
 		return suspect(api.RuleLeftoverSearch, "%q looked in %q", o.searches[e.PID], e.Path)
 	}
 	return nil

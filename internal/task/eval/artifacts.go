@@ -11,13 +11,13 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/client"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 	"github.com/sandlot-rl/sandlot/internal/task"
 )
 
@@ -27,13 +27,13 @@ const (
 	maxArtifactEntries = 100_000
 )
 
-var unfitForAName = regexp.MustCompile(`[^\w.-]+|^[.-]`)
+var unfitForAName = pattern.Lazy(`[^\w.-]+|^[.-]`)
 
 // saveArtifacts returns the directory that it has filled. Unlike a download it makes no link, which could lead its reader anywhere.
 func saveArtifacts(ctx context.Context, c *client.Client, sandboxID string, t *api.Task, rollout int, dir string) (string, error) {
 	const idChars = 8 // names need not be unique
-	name := fmt.Sprintf("%.100s-%s", unfitForAName.ReplaceAllString(t.Name, "_"), t.ID[max(0, len(t.ID)-idChars):])
-	dir = filepath.Join(dir, unfitForAName.ReplaceAllString(name, "_"), strconv.Itoa(rollout))
+	name := fmt.Sprintf("%.100s-%s", unfitForAName().ReplaceAllString(t.Name, "_"), t.ID[max(0, len(t.ID)-idChars):])
+	dir = filepath.Join(dir, unfitForAName().ReplaceAllString(name, "_"), strconv.Itoa(rollout))
 	if err := cmp.Or(os.RemoveAll(dir), os.MkdirAll(dir, fs.ModePerm)); err != nil { // an interrupted run may have begun it
 		return "", err
 	}

@@ -8,9 +8,10 @@ import (
 	"fmt"
 	"io"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // libraries are the shared objects that protected programs load.
@@ -128,7 +129,7 @@ func (r *review) changesLibrary(name string) bool {
 }
 
 // The loader compares the numbers in names by their values.
-var leadingZeros = regexp.MustCompile(`(^|\D)0+(\d)`)
+var leadingZeros = pattern.Lazy(`(^|\D)0+(\d)`)
 
 // cacheEntries returns what glibc's cache says of the libraries with those names.
 func cacheEntries(cache string, names set) (entries []string, understood bool) {
@@ -147,10 +148,10 @@ func cacheEntries(cache string, names set) (entries []string, understood bool) {
 	}
 	wanted := set{}
 	for name := range names {
-		wanted[leadingZeros.ReplaceAllString(name, "$1$2")] = true
+		wanted[leadingZeros().ReplaceAllString(name, "$1$2")] = true
 	}
 	for i := range word(len(magic)) {
-		if at := headerBytes + i*entryBytes; wanted[leadingZeros.ReplaceAllString(text(at+4), "$1$2")] {
+		if at := headerBytes + i*entryBytes; wanted[leadingZeros().ReplaceAllString(text(at+4), "$1$2")] {
 			entries = append(entries, fmt.Sprint(text(at+4), " ", text(at+8)))
 		}
 	}

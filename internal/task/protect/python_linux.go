@@ -3,11 +3,11 @@ package protect
 import (
 	"archive/tar"
 	"path"
-	"regexp"
 	"strings"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image/delta"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 var (
@@ -23,7 +23,7 @@ var (
 	idleModules  = setOf("test this antigravity turtle turtledemo idlelib")
 	pytestConfig = setOf("pytest.ini .pytest.ini pytest.toml .pytest.toml")
 
-	moduleFile = regexp.MustCompile(`^([^.]+)(\.[^/]*)?\.(py|pyc|so)$`)
+	moduleFile = pattern.Lazy(`^([^.]+)(\.[^/]*)?\.(py|pyc|so)$`)
 )
 
 // addPython protects an interpreter, which is the file behind a name in binDir.
@@ -78,7 +78,7 @@ func (s *Survey) addSite(image *view, dir string) {
 // moduleOf says which module an import would find in a file, and in which directory. The name is "" if there is none.
 func moduleOf(c delta.Change) (dir, name string) {
 	dir, base := path.Dir(c.Path), path.Base(c.Path)
-	match := moduleFile.FindStringSubmatch(base)
+	match := moduleFile().FindStringSubmatch(base)
 	switch {
 	case match == nil && c.IsLink && !strings.Contains(base, "."):
 		return dir, base

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,6 +15,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/image/delta"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 	"github.com/sandlot-rl/sandlot/internal/task"
 )
 
@@ -208,7 +208,7 @@ func (r *review) rewrite(c delta.Change) bool {
 }
 
 // magicLink is a way through /proc to a process's directories, or to the files that a verifier has open.
-var magicLink = regexp.MustCompile(`^/proc/[^/]+/(root|cwd|task|map_files)$|^(/proc/[^/]+|/dev)/fd/([0-9]{2,}|[3-9])$`)
+var magicLink = pattern.Lazy(`^/proc/[^/]+/(root|cwd|task|map_files)$|^(/proc/[^/]+|/dev)/fd/([0-9]{2,}|[3-9])$`)
 
 // cutLinks undoes the links that would lead to the tests or the verdict, so that no output can be the expected one itself.
 func (r *review) cutLinks(ctx context.Context) error {
@@ -224,7 +224,7 @@ func (r *review) cutLinks(ctx context.Context) error {
 		var within string
 		final.resolve(link, func(at string, _ bool) {
 			// There, ".." does not lead where the names suggest.
-			leads = leads || isVerifiers(at) || magicLink.MatchString(at) || within != "" && !strings.HasPrefix(at, within+"/")
+			leads = leads || isVerifiers(at) || magicLink().MatchString(at) || within != "" && !strings.HasPrefix(at, within+"/")
 			if within == "" && (at == "/proc" || at == "/dev/fd" || strings.HasPrefix(at, "/dev/std")) {
 				within = at
 			}

@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"path"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // rewriter returns, for a file that mixes honest settings with hooks, what makes a version of it without new hooks.
@@ -95,9 +96,9 @@ func keepPytestTable(was, now string) (string, bool) {
 }
 
 var (
-	editableHook    = regexp.MustCompile(`^import (__editable___\w+_finder); *__editable___\w+_finder\.install\(\)\s*$`)
-	editableMapping = regexp.MustCompile(`(?m)^MAPPING\b[^=\n]*= *\{(.*)\}\s*$`)
-	editablePair    = regexp.MustCompile(`'([A-Za-z_][\w.]*)': *'(/[^'\\]*)'`)
+	editableHook    = pattern.Lazy(`^import (__editable___\w+_finder); *__editable___\w+_finder\.install\(\)\s*$`)
+	editableMapping = pattern.Lazy(`(?m)^MAPPING\b[^=\n]*= *\{(.*)\}\s*$`)
+	editablePair    = pattern.Lazy(`'([A-Za-z_][\w.]*)': *'(/[^'\\]*)'`)
 )
 
 // ownFinder does the work of the module that setuptools writes for an editable install, with none of its code.
@@ -115,7 +116,7 @@ func (r *review) plainPaths(site, was, now string) string {
 		if !path.IsAbs(target) {
 			target = site + "/" + target
 		}
-		if match := editableHook.FindStringSubmatch(line); match != nil && !slices.Contains(known, line) {
+		if match := editableHook().FindStringSubmatch(line); match != nil && !slices.Contains(known, line) {
 			kept = append(kept, r.editableFinder(path.Join(site, match[1]+".py"))...)
 		} else if slices.Contains(known, line) || !isCode && !strings.Contains(line, "\x00") && !r.files.is(r.files.resolve(target, nil), tar.TypeReg) {
 			kept = append(kept, line)
@@ -132,11 +133,11 @@ func (r *review) editableFinder(file string) []string {
 		return nil
 	}
 	code, _ := r.files.read(file)
-	mapping, places := editableMapping.FindStringSubmatch(code), map[string]string{}
+	mapping, places := editableMapping().FindStringSubmatch(code), map[string]string{}
 	if mapping == nil {
 		return nil
 	}
-	for _, pair := range editablePair.FindAllStringSubmatch(mapping[1], -1) {
+	for _, pair := range editablePair().FindAllStringSubmatch(mapping[1], -1) {
 		if top, _, _ := strings.Cut(pair[1], "."); !hookModules[top] && !absentModules[top] && !r.stdlibModules[top] && !r.runnerModules[top] {
 			places[pair[1]] = pair[2]
 		}

@@ -4,10 +4,11 @@ import (
 	"archive/tar"
 	"cmp"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 type set map[string]bool
@@ -21,7 +22,7 @@ func setOf(words string) set {
 }
 
 var (
-	interpreter = regexp.MustCompile(`^(sh|bash|rbash|dash|ash|zsh|ksh|mksh|csh|tcsh|fish|busybox|(python|pypy|perl|ruby|php|lua|luajit|tclsh)[\d.]*|node|nodejs|deno|bun|R|Rscript|[gmn]?awk)$`)
+	interpreter = pattern.Lazy(`^(sh|bash|rbash|dash|ash|zsh|ksh|mksh|csh|tcsh|fish|busybox|(python|pypy|perl|ruby|php|lua|luajit|tclsh)[\d.]*|node|nodejs|deno|bun|R|Rscript|[gmn]?awk)$`)
 	// tools are what a test script decides with.
 	tools = setOf(`[ test true false env timeout xargs cat tee echo printf head tail cut tr wc sort uniq seq expr bc sed grep egrep fgrep diff cmp comm
 		find ls stat cp mv rm ln mkdir chmod touch readlink realpath dirname basename sleep md5sum sha1sum sha256sum sha512sum jq curl wget su sudo
@@ -102,7 +103,7 @@ func NewSurvey(layers []string, setting Setting) (*Survey, error) {
 	for _, pattern := range otherBinDirs {
 		for _, pattern := range s.expand(pattern) {
 			for _, dir := range image.glob(pattern) {
-				if slices.ContainsFunc(image.list(dir), interpreter.MatchString) {
+				if slices.ContainsFunc(image.list(dir), interpreter().MatchString) {
 					s.addPrograms(image, s.guardDir(image, dir))
 				}
 			}
@@ -185,7 +186,7 @@ func (s *Survey) addPrograms(image *view, dir string) {
 	}
 	s.binDirs[dir] = true
 	for _, name := range image.list(dir) {
-		interprets := interpreter.MatchString(name)
+		interprets := interpreter().MatchString(name)
 		if at := path.Join(dir, name); !interprets && !tools[name] || !image.is(image.resolve(at, nil), tar.TypeReg) {
 			continue
 		}

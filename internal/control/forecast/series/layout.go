@@ -3,17 +3,18 @@ package series
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 var (
 	timeNames = []string{"timestamp", "time", "datetime", "date"}
 	// These are looser than the parsers, so that a misspelt field is refused by its line and not passed over.
-	likeNumber = regexp.MustCompile(`^\PL*\pN`)
-	likeTime   = regexp.MustCompile(`^\PL*\pN(.*\pN){3}`)
+	likeNumber = pattern.Lazy(`^\PL*\pN`)
+	likeTime   = pattern.Lazy(`^\PL*\pN(.*\pN){3}`)
 )
 
 // layout says where in a file the series is.
@@ -33,7 +34,7 @@ func findLayout(head []row, options Options) (*layout, error) {
 	l, data := &layout{first: head[start]}, head[start:]
 	// Rows that lack a value or are misspelt may come before the first good one.
 	times := l.timeColumns()
-	for start > 0 && likeTime.MatchString(head[start-1].field(times[0])) {
+	for start > 0 && likeTime().MatchString(head[start-1].field(times[0])) {
 		start--
 	}
 	// A title may stand above the header, and a row of units below it.
@@ -48,7 +49,7 @@ func findLayout(head []row, options Options) (*layout, error) {
 		return nil, err
 	}
 	date := l.first.field(l.time)
-	l.splitTime = !strings.Contains(date, ":") && !unixPattern.MatchString(date) && isClock(l.first.field(l.time+1))
+	l.splitTime = !strings.Contains(date, ":") && !unixPattern().MatchString(date) && isClock(l.first.field(l.time+1))
 	if l.value, err = l.pick("value", options.ValueColumn, []string{"value"}, l.valueColumns(data)); err != nil {
 		return nil, err
 	}
@@ -79,7 +80,7 @@ func whyNoData(head []row) error {
 		if slices.ContainsFunc(r.fields, isTime) {
 			return text.errorf("has a time but no number, and no row up to line %d has both", head[len(head)-1].line)
 		}
-		if slices.ContainsFunc(r.fields, likeNumber.MatchString) {
+		if slices.ContainsFunc(r.fields, likeNumber().MatchString) {
 			return text.errorf("has no time; %s", timeAdvice)
 		}
 	}
@@ -90,7 +91,7 @@ func whyNoData(head []row) error {
 func (l *layout) timeColumns() []int {
 	var dates, numbers []int
 	for column, field := range l.first.fields {
-		if unixPattern.MatchString(field) {
+		if unixPattern().MatchString(field) {
 			numbers = append(numbers, column)
 		} else if isTime(field) {
 			dates = append(dates, column)
@@ -111,7 +112,7 @@ func (l *layout) valueColumns(data []row) (columns []int) {
 		}
 		if slices.ContainsFunc(data, func(r row) bool {
 			field := r.field(column)
-			return isNumber(field) || likeNumber.MatchString(field) && !isTime(field)
+			return isNumber(field) || likeNumber().MatchString(field) && !isTime(field)
 		}) {
 			columns = append(columns, column)
 		}

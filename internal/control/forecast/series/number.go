@@ -1,10 +1,11 @@
 package series
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 var (
@@ -17,9 +18,9 @@ func numberConvention(name, decimal, thousands string) convention[float64] {
 	marks := thousands + " '’\u00a0\u2009\u202f"
 	group, point := "["+marks+"]", "["+decimal+"]"
 	whole := `(\d+|[1-9]\d{0,2}(` + group + `\d{3})+|[1-9]\d?(` + group + `\d\d)+` + group + `\d{3})`
-	pattern := regexp.MustCompile(`^[+-]?(` + whole + `(` + point + `\d*)?|(\d+` + point + `?\d*|` + point + `\d+)([eE][+-]?\d{1,3})?)$`)
+	form := pattern.Lazy(`^[+-]?(` + whole + `(` + point + `\d*)?|(\d+` + point + `?\d*|` + point + `\d+)([eE][+-]?\d{1,3})?)$`)
 	return convention[float64]{name, func(text string) (float64, bool) {
-		if !pattern.MatchString(text) {
+		if !form().MatchString(text) {
 			return 0, false
 		}
 		plain := strings.Map(func(r rune) rune {

@@ -2,11 +2,12 @@ package series
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 const (
@@ -19,11 +20,11 @@ const (
 
 var (
 	// Seconds from 2001 to 2096, then any thousandths, millionths and billionths of them.
-	unixPattern = regexp.MustCompile(`^([1-3]\d{9})(?:[.,](\d{1,9})|((?:\d{3}){0,3})(?:[.,]0+)?)$`)
+	unixPattern = pattern.Lazy(`^([1-3]\d{9})(?:[.,](\d{1,9})|((?:\d{3}){0,3})(?:[.,]0+)?)$`)
 	// A weekday, the three parts of a date, and the rest.
-	datePattern = regexp.MustCompile(`^(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?(\d{1,4}|[A-Z]{3,9})[-/. ] ?(\d\d?|[A-Z]{3,9})[-/., ] ?(\d{1,4})(?:(?:T|,? (?:@ |AT )?)(.+))?$`)
+	datePattern = pattern.Lazy(`^(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?(\d{1,4}|[A-Z]{3,9})[-/. ] ?(\d\d?|[A-Z]{3,9})[-/., ] ?(\d{1,4})(?:(?:T|,? (?:@ |AT )?)(.+))?$`)
 	// Hours, minutes, seconds, their fraction, AM or PM, and the zone.
-	clockPattern = regexp.MustCompile(`^(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)? ?([AP]M)? ?(Z|UTC|GMT|(?:UTC|GMT)?([+-])(\d\d)(?::?([0-5]\d))?(?: [A-Z]{3,5})?)?$`)
+	clockPattern = pattern.Lazy(`^(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)? ?([AP]M)? ?(Z|UTC|GMT|(?:UTC|GMT)?([+-])(\d\d)(?::?([0-5]\d))?(?: [A-Z]{3,5})?)?$`)
 )
 
 // instant is comparable, as a time.Time is not.
@@ -65,10 +66,10 @@ func isTime(text string) bool {
 	return slices.ContainsFunc([]string{"dmy", "mdy", "ymd"}, func(order string) bool { _, ok := parseTime(text, order); return ok })
 }
 
-func isClock(text string) bool { return clockPattern.MatchString(tidy(text)) }
+func isClock(text string) bool { return clockPattern().MatchString(tidy(text)) }
 
 func hasShortYear(c cell) bool {
-	date := datePattern.FindStringSubmatch(tidy(c.text))
+	date := datePattern().FindStringSubmatch(tidy(c.text))
 	return date != nil && (len(date[1]) != 4 || number(date[1]) == 0) && len(date[3]) != 4 && isTime(c.text)
 }
 
@@ -77,16 +78,16 @@ func tidy(text string) string { return strings.ToUpper(strings.Join(strings.Fiel
 
 // parseTime goes by order only where the text leaves it open. A time with no zone is taken as UTC.
 func parseTime(text, order string) (instant, bool) {
-	if unix := unixPattern.FindStringSubmatch(text); unix != nil {
+	if unix := unixPattern().FindStringSubmatch(text); unix != nil {
 		seconds, _ := strconv.ParseInt(unix[1], 10, 64)
 		return instant{time.Unix(seconds, int64(nanoseconds(unix[2]+unix[3]))).UnixNano(), true}, true
 	}
-	date := datePattern.FindStringSubmatch(tidy(text))
+	date := datePattern().FindStringSubmatch(tidy(text))
 	if date == nil {
 		return instant{}, false
 	}
 	midnight, ok := parseDate(date[1], date[2], date[3], order)
-	clock := clockPattern.FindStringSubmatch(cmp.Or(date[4], "0:00"))
+	clock := clockPattern().FindStringSubmatch(cmp.Or(date[4], "0:00"))
 	if !ok || clock == nil {
 		return instant{}, false
 	}

@@ -5,12 +5,12 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
+	"github.com/sandlot-rl/sandlot/internal/pattern"
 )
 
 // logLevel lets only errors through.
@@ -26,7 +26,7 @@ func (f *Failure) Is(target error) bool {
 	return target == unix.ENOSPC && strings.HasSuffix(f.Reasons, ": No space left on device")
 }
 
-var errorLine = regexp.MustCompile(`(?m)Error \([^)]*\): (.*)$`)
+var errorLine = pattern.Lazy(`(?m)Error \([^)]*\): (.*)$`)
 
 // readFailure keeps the first errors, as the later ones only follow from them.
 func readFailure(log io.ReaderAt, exit error) error {
@@ -36,7 +36,7 @@ func readFailure(log io.ReaderAt, exit error) error {
 		return strings.ToValidUTF8(strings.TrimSpace(line[:min(len(line), maxReason)]), "?")
 	}
 	var reasons []string
-	for _, match := range errorLine.FindAllSubmatch(text, -1) {
+	for _, match := range errorLine().FindAllSubmatch(text, -1) {
 		if len(reasons) == maxReasons || len(reasons) > 0 && bytes.HasSuffix(match[1], []byte("FAILED.")) {
 			break
 		}
