@@ -52,6 +52,13 @@ type PushRequest struct {
 	Reference string `json:"reference" doc:"Where it goes, such as example.com/team/task:v2."`
 }
 
+// PushEvent is one line of a push's reply. Exactly one field is set; the last line has Pushed or Error.
+type PushEvent struct {
+	Progress *PullProgress `json:"progress,omitempty" doc:"Of the layers' sizes on disk, before they are compressed."`
+	Pushed   *Pushed       `json:"pushed,omitempty"`
+	Error    *Error        `json:"error,omitempty"`
+}
+
 // Pushed is an image in a registry.
 type Pushed struct {
 	Reference string `json:"reference"`

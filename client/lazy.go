@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"net/http"
 
@@ -11,22 +10,10 @@ import (
 
 // ConvertImage makes an image in a registry load lazily on the nodes that share this one's lazy
 // repository. It may be repeated, and skips what is done. It calls progress, if that is not nil.
-func (c *Client) ConvertImage(ctx context.Context, req api.ConvertRequest, progress func(api.PullProgress)) (converted *api.Converted, err error) {
-	r := request{method: http.MethodPost, path: "/v1/images/convert", json: req}
-	handle := func(line []byte) (bool, error) {
-		var event api.ConvertEvent
-		if err := json.Unmarshal(line, &event); err != nil {
-			return true, malformedReply(err)
-		} else if event.Error != nil {
-			return true, event.Error
-		}
-		if converted = event.Converted; event.Progress != nil && progress != nil {
-			progress(*event.Progress)
-		}
-		return converted != nil, nil
-	}
-	err = c.retry(ctx, &r, func() error { return c.follow(ctx, &r, handle) })
-	return converted, err
+func (c *Client) ConvertImage(ctx context.Context, req api.ConvertRequest, progress func(api.PullProgress)) (*api.Converted, error) {
+	return followProgress(ctx, c, "/v1/images/convert", req, progress, func(e api.ConvertEvent) (*api.PullProgress, *api.Converted, *api.Error) {
+		return e.Progress, e.Converted, e.Error
+	})
 }
 
 // ReadBlob asks for a part of a layer's blob as a peer does: once, as it has other places to ask.

@@ -76,9 +76,11 @@ func (c *Client) TagSnapshot(ctx context.Context, ref string, req api.TagRequest
 	return post[api.Image](ctx, c, snapshotPath(ref)+"/tag", req)
 }
 
-// PushImage sends an image, or a snapshot's files, to a registry.
-func (c *Client) PushImage(ctx context.Context, req api.PushRequest) (*api.Pushed, error) {
-	return post[api.Pushed](ctx, c, "/v1/images/push", req)
+// PushImage sends an image, or a snapshot's files, to a registry. It calls progress, if that is not nil.
+func (c *Client) PushImage(ctx context.Context, req api.PushRequest, progress func(api.PullProgress)) (*api.Pushed, error) {
+	return followProgress(ctx, c, "/v1/images/push", req, progress, func(e api.PushEvent) (*api.PullProgress, *api.Pushed, *api.Error) {
+		return e.Progress, e.Pushed, e.Error
+	})
 }
 
 // Fork makes copies of a sandbox as it is now, all or none.

@@ -34,7 +34,7 @@ func measureLazy(ctx context.Context, r *rig, result *Result) error {
 	if err != nil {
 		return err
 	}
-	if _, err := r.node.PushImage(ctx, api.PushRequest{Image: r.image, Reference: seekableImage}); err != nil {
+	if _, err := r.node.PushImage(ctx, api.PushRequest{Image: r.image, Reference: seekableImage}, nil); err != nil {
 		return err
 	}
 	var cold, docker latencies

@@ -37,7 +37,7 @@ ENV PATH=/opt/$NAME/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 // stockRepairImages returns the sizes, unpacked, of the base and of what each image adds.
 // The base is pushed apart from the rest, since each push would pack it again.
 func (r *rig) stockRepairImages(ctx context.Context, registry shelf, tasks []repairTask) (base int64, own []int64, _ error) {
-	if _, err := r.node.PushImage(ctx, api.PushRequest{Image: r.image, Reference: repairImage(baseTag)}); err != nil {
+	if _, err := r.node.PushImage(ctx, api.PushRequest{Image: r.image, Reference: repairImage(baseTag)}, nil); err != nil {
 		return 0, nil, err
 	}
 	for _, t := range tasks {
@@ -45,7 +45,7 @@ func (r *rig) stockRepairImages(ctx context.Context, registry shelf, tasks []rep
 			Name: "upper", DockerfileText: upperLayers, Args: map[string]string{"BASE": r.image, "NAME": t.name},
 		}, filepath.Join(t.dir, "image"), nil)
 		if err == nil {
-			_, err = r.node.PushImage(ctx, api.PushRequest{Image: built.Name, Reference: repairImage(t.name)})
+			_, err = r.node.PushImage(ctx, api.PushRequest{Image: built.Name, Reference: repairImage(t.name)}, nil)
 		}
 		if err == nil {
 			err = registry.putBeneath(ctx, repairRepository, t.name, baseTag)

@@ -56,7 +56,7 @@ func TestImages(t *testing.T) {
 		$sandlot image ls | cut -d ' ' -f 1 | grep -v host`), "tiny\nrefused\nNAME\nsecond\n")
 }
 
-func TestPullDrawsABarOnlyOnATerminal(t *testing.T) {
+func TestPullAndPushDrawABarOnlyOnATerminal(t *testing.T) {
 	registry := imagetest.StartRegistry(t)
 	u := newUser(t).with("SANDLOT_NO_PULL=0", "SANDLOT_DEFAULT_REGISTRY="+registry.Host)
 	for _, name := range []string{"piped", "watched"} {
@@ -64,13 +64,15 @@ func TestPullDrawsABarOnlyOnATerminal(t *testing.T) {
 	}
 	equal(t, "source", parse[api.Image](t, u.ok("image", "pull", "--json", "piped")).Source, "registry")
 
-	screen, device := openTerminal(t)
-	cmd := u.command("image", "pull", "watched")
-	cmd.Stderr = device
-	check(t, cmd.Run())
-	device.Close()
-	drawn, _ := io.ReadAll(screen) // a terminal ends with an error
-	if !strings.Contains(string(drawn), "watched") || !strings.Contains(string(drawn), "%") {
-		t.Errorf("drew %q", drawn)
+	for _, args := range [][]string{{"image", "pull", "watched"}, {"image", "push", "piped", "watched:again"}} {
+		screen, device := openTerminal(t)
+		cmd := u.command(args...)
+		cmd.Stderr = device
+		check(t, cmd.Run())
+		device.Close()
+		drawn, _ := io.ReadAll(screen) // a terminal ends with an error
+		if !strings.Contains(string(drawn), "watched") || !strings.Contains(string(drawn), "%") {
+			t.Errorf("%s drew %q", args[1], drawn)
+		}
 	}
 }

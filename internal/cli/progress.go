@@ -86,17 +86,6 @@ func (p *pullBar) clear() {
 	}
 }
 
-// showActivity draws a spinner and the time so far, on a terminal, for work that reports no progress.
-func showActivity(label string) (done func()) {
-	if !isTerminal(os.Stderr) {
-		return func() {}
-	}
-	bar := progressbar.NewOptions(-1, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(label),
-		progressbar.OptionSpinnerType(9), progressbar.OptionSetSpinnerChangeInterval(progressInterval), progressbar.OptionClearOnFinish(),
-		progressbar.OptionSetRenderBlankState(true))
-	return func() { _ = bar.Finish() }
-}
-
 // withProgress draws a bar, on a terminal, as the tar of source is read.
 func withProgress(archive io.Reader, source string) (body io.Reader, done func()) {
 	if source == standardStream || !isTerminal(os.Stderr) {

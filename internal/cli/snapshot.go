@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"os"
 	"strconv"
 	"time"
 
@@ -193,9 +194,9 @@ func (a *app) pushCommand(subject, example string, request func(string) api.Push
 		RunE: a.withClient(func(ctx context.Context, c *client.Client, args []string) error {
 			req := request(args[0])
 			req.Reference = args[1]
-			done := showActivity("pushing " + printable(args[1]))
-			pushed, err := c.PushImage(ctx, req)
-			if done(); err != nil {
+			progress := pullBar{label: printable(args[1]), hidden: !isTerminal(os.Stderr)}
+			pushed, err := c.PushImage(ctx, req, progress.show)
+			if progress.clear(); err != nil {
 				return err
 			}
 			return a.report(pushed, []string{pushed.Digest})

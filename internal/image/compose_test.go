@@ -69,7 +69,7 @@ func TestALayersDeletionsSurviveARegistry(t *testing.T) {
 	f.mustImportLayer("base", api.LayerOptions{}, it.File("gone", ""), it.File("d/old", ""), it.File("kept", ""))
 	f.mustImportLayer("edit", api.LayerOptions{}, it.Whiteout("gone"), it.Dir("d"), it.Opaque("d"), it.File("d/new", ""))
 	lease := f.mustAcquire("edit")
-	_, err := f.Push(t.Context(), lease, lease.Config, nil, f.remote.Host+"/sent")
+	_, err := f.Push(t.Context(), lease, lease.Config, nil, f.remote.Host+"/sent", PushWatch{})
 	lease.Release()
 	check(t, err)
 	for _, name := range []string{"edit", "sent"} {

@@ -49,7 +49,7 @@ func (f *fixture) publish(name string, tars ...[]byte) {
 	maker.mustImport("made", it.OCIArchive(f.t, it.Tagged{Image: layers(tars...)}))
 	lease := maker.mustAcquire("made")
 	defer lease.Release()
-	_, err := maker.Push(f.t.Context(), lease, Config{}, nil, f.remote.Host+"/"+name)
+	_, err := maker.Push(f.t.Context(), lease, Config{}, nil, f.remote.Host+"/"+name, PushWatch{})
 	check(f.t, err)
 }
 

@@ -14,6 +14,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync"
 
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
@@ -40,11 +41,25 @@ func (s *Store) AcquirePresent(name string) (*Lease, error) {
 	return nil, typed("image "+name, api.Errorf(api.CodeImageNotFound, "it is not in the store"))
 }
 
+// PushWatch follows a push. The zero value does not.
+type PushWatch struct {
+	Progress func(api.PullProgress)
+	// TopBytes is about the size of the top layer's files.
+	TopBytes int64
+}
+
 // Push sends base to a registry as an OCI image of seekable layers, with the layer that top writes unless that is nil.
 // Layers are packed the same each time, so the registry is sent only those that it lacks.
-func (s *Store) Push(ctx context.Context, base *Lease, config Config, top func(io.Writer) error, reference string) (*api.Pushed, error) {
-	digest, err := s.push(ctx, base, config, top, reference)
-	if err != nil {
+func (s *Store) Push(ctx context.Context, base *Lease, config Config, top func(io.Writer) error, reference string, watch PushWatch) (*api.Pushed, error) {
+	var progress meter
+	var sampling sync.WaitGroup
+	ended := make(chan struct{})
+	if watch.Progress != nil {
+		sampling.Go(func() { sample(ctx, &progress, ended, watch.Progress) })
+	}
+	digest, err := s.push(ctx, base, config, pushedLayer{top, watch.TopBytes}, reference, &progress)
+	close(ended)
+	if sampling.Wait(); err != nil {
 		return nil, typed("push to "+reference, err)
 	}
 	return &api.Pushed{Reference: reference, Digest: digest}, nil
@@ -52,7 +67,30 @@ func (s *Store) Push(ctx context.Context, base *Lease, config Config, top func(i
 
 type object = map[string]any
 
-func (s *Store) push(ctx context.Context, base *Lease, config Config, top func(io.Writer) error, reference string) (string, error) {
+// pushedLayer writes a tar of about this many bytes.
+type pushedLayer struct {
+	write func(io.Writer) error
+	bytes int64
+}
+
+// meteredWriter counts no more than left, so that a layer keeps to its share of the progress.
+type meteredWriter struct {
+	io.Writer
+	meter *meter
+	left  int64
+}
+
+func (w *meteredWriter) Write(p []byte) (int, error) {
+	w.count(min(int64(len(p)), w.left))
+	return w.Writer.Write(p)
+}
+
+func (w *meteredWriter) count(bytes int64) {
+	w.left -= bytes
+	w.meter.done.Add(bytes)
+}
+
+func (s *Store) push(ctx context.Context, base *Lease, config Config, top pushedLayer, reference string, progress *meter) (string, error) {
 	ref, err := s.names.parseUnreserved(reference)
 	switch {
 	case err != nil:
@@ -75,23 +113,43 @@ func (s *Store) push(ctx context.Context, base *Lease, config Config, top func(i
 	if err := warm(ctx, lazyAmong(base.pinned), true, &meter{}); err != nil {
 		return "", err
 	}
-	var writers []func(io.Writer) error
-	var dirs []string
-	for i, l := range base.Layers {
-		dirs = append(dirs, l.Dir)
-		writers = append(writers, func(w io.Writer) error { return delta.WriteTar(ctx, w, dirs[:i], dirs[:i+1]) })
+	parts := s.layersToPush(ctx, base)
+	if top.write != nil {
+		parts = append(parts, top)
 	}
-	writers[0] = func(w io.Writer) error { return delta.WriteBottomTar(ctx, w, dirs[0]) }
-	if top != nil {
-		writers = append(writers, top)
+	var total int64
+	for _, part := range parts {
+		total += part.bytes
 	}
-	layers := make([]seekable.Packed, len(writers))
-	for i, write := range writers {
-		if layers[i], err = s.pushLayer(ctx, repo, write); err != nil {
-			return "", fmt.Errorf("layer %d of %d: %w", i+1, len(writers), err)
+	progress.total.Store(total)
+	layers := make([]seekable.Packed, len(parts))
+	for i, part := range parts {
+		metered := &meteredWriter{meter: progress, left: part.bytes}
+		layers[i], err = s.pushLayer(ctx, repo, func(w io.Writer) error {
+			metered.Writer = w
+			return part.write(metered)
+		})
+		if err != nil {
+			return "", fmt.Errorf("layer %d of %d: %w", i+1, len(parts), err)
 		}
+		metered.count(metered.left)
 	}
 	return putImage(ctx, repo, ref.Identifier(), config, layers)
+}
+
+func (s *Store) layersToPush(ctx context.Context, base *Lease) (parts []pushedLayer) {
+	sizes := map[string]int64{}
+	s.mu.Lock()
+	for _, l := range base.pinned {
+		sizes[l.ID] = l.facts.Bytes
+	}
+	s.mu.Unlock()
+	dirs := base.Dirs()
+	for i, l := range base.Layers {
+		parts = append(parts, pushedLayer{func(w io.Writer) error { return delta.WriteTar(ctx, w, dirs[:i], dirs[:i+1]) }, sizes[l.ID]})
+	}
+	parts[0].write = func(w io.Writer) error { return delta.WriteBottomTar(ctx, w, dirs[0]) }
+	return parts
 }
 
 // putImage tags layers that the repository has, and returns the manifest's digest.

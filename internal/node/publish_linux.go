@@ -42,22 +42,26 @@ func (n *Node) TagSnapshot(ctx context.Context, ref string, req api.TagRequest) 
 }
 
 // PushImage sends an image or a snapshot to a registry.
-func (n *Node) PushImage(ctx context.Context, req api.PushRequest) (*api.Pushed, error) {
+func (n *Node) PushImage(ctx context.Context, req api.PushRequest, progress func(api.PullProgress)) (*api.Pushed, error) {
 	if (req.Image == "") == (req.Snapshot == "") {
 		return nil, invalid("give exactly one of image and snapshot")
 	}
 	return repeatable(ctx, n, "push", req, func(call) (pushed *api.Pushed, err error) {
 		ctx, op := n.begin(ctx, "push", nil)
 		defer op.end(&err)
+		watch := image.PushWatch{Progress: progress}
 		push := func(ctx context.Context, base *image.Lease, config image.Config, write func(io.Writer) error) error {
 			// Or it could come back, from a registry that is allowed, as another image.
 			if err := n.images.Vet(ctx, base); err != nil {
 				return err
 			}
-			pushed, err = n.images.Push(ctx, base, config, write, req.Reference)
+			pushed, err = n.images.Push(ctx, base, config, write, req.Reference, watch)
 			return err
 		}
 		if req.Snapshot != "" {
+			if snap, err := n.GetSnapshot(ctx, req.Snapshot); err == nil { // or else export says why not
+				watch.TopBytes = snap.SizeBytes
+			}
 			err = n.export(ctx, req.Snapshot, push)
 			return pushed, err
 		}

@@ -33,7 +33,7 @@ func TestNoSandboxStartsOnWhatThePolicyRefuses(t *testing.T) {
 			errorOf(n.ForkSnapshot(t.Context(), "saved", api.ForkRequest{Count: 1})),
 			errorOf(n.Reset(t.Context(), running, api.ResetRequest{})),
 			errorOf(n.TagSnapshot(t.Context(), "saved", api.TagRequest{Image: "laundered"})),
-			errorOf(n.PushImage(t.Context(), api.PushRequest{Snapshot: "saved", Reference: registry.Host + "/laundered"})),
+			errorOf(n.PushImage(t.Context(), api.PushRequest{Snapshot: "saved", Reference: registry.Host + "/laundered"}, nil)),
 		} {
 			wantError(t, err, code, api.BlameClient)
 		}

@@ -189,8 +189,8 @@ type Images interface {
 	// PullImage calls progress, if it is not nil, one call at a time and never after returning.
 	PullImage(ctx context.Context, req api.PullRequest, progress func(api.PullProgress)) (*api.Image, error)
 	ImportImage(ctx context.Context, name string, r io.Reader) (*api.Image, error)
-	PushImage(ctx context.Context, req api.PushRequest) (*api.Pushed, error)
-	// ConvertImage calls progress as PullImage does.
+	PushImage(ctx context.Context, req api.PushRequest, progress func(api.PullProgress)) (*api.Pushed, error)
+	// ConvertImage and PushImage call progress as PullImage does.
 	ConvertImage(ctx context.Context, req api.ConvertRequest, progress func(api.PullProgress)) (*api.Converted, error)
 	ReadBlob(ctx context.Context, req api.BlobRequest) (io.ReadCloser, error)
 	ListImages(ctx context.Context) (*api.ImageList, error)

@@ -48,9 +48,11 @@ class Images(Scoped):
         """Scan an image now. What is found raises nothing: see `passed`."""
         return await self._session.record(Call("POST /v1/images/scan", json={"image": name}), Scan)
 
-    async def push_image(self, name: str, reference: str) -> str:
+    async def push_image(
+        self, name: str, reference: str, *, progress: Callable[[int, int], object] | None = None
+    ) -> str:
         """Send an image to a registry, and return its manifest's digest."""
-        return await _snapshot.push(self._session, {"image": name, "reference": reference})
+        return await _snapshot.push(self._session, {"image": name, "reference": reference}, progress)
 
     async def remove_image(self, name: str) -> None:
         """Remove an image that no sandbox uses."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import _decode, _sandbox
 from ._call import Call
 from ._handle import Scoped
+from ._layers import follow_progress
 from ._options import ForkOptions, SnapshotRef, fork_body, ref_of
 from ._records.files import Diff
-from ._records.images import Image
+from ._records.images import Image, Pushed
 from ._records.sandboxes import SnapshotInfo
 from ._session import Session
 
@@ -61,9 +63,9 @@ class AsyncSnapshot(Scoped):
         body = {"image": image, "changes_only": changes_only}
         return await self._session.record(Call("POST /v1/snapshots/{ref}/tag", self.id, json=body), Image)
 
-    async def push(self, reference: str) -> str:
+    async def push(self, reference: str, *, progress: Callable[[int, int], object] | None = None) -> str:
         """Send its files to a registry as an OCI image, and return the manifest's digest."""
-        return await push(self._session, {"snapshot": self.id, "reference": reference})
+        return await push(self._session, {"snapshot": self.id, "reference": reference}, progress)
 
     async def delete(self) -> None:
         """Delete it, which harms nothing that was made from it. Repeating this is no error."""
@@ -80,8 +82,8 @@ async def delete(session: Session, ref: str) -> None:
     await session.do(Call("DELETE /v1/snapshots/{ref}", ref))
 
 
-async def push(session: Session, body: dict[str, str]) -> str:
-    return await session.fetch(Call("POST /v1/images/push", json=body), lambda wire: str(wire["digest"]))
+async def push(session: Session, body: dict[str, str], progress: Callable[[int, int], object] | None) -> str:
+    return (await follow_progress(session, Call("POST /v1/images/push", json=body), progress, Pushed, "pushed")).digest
 
 
 def read_diff(wire: Any) -> Diff:

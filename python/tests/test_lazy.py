@@ -51,7 +51,10 @@ def test_lazy_images_and_their_faults(registry):
     try:
         client = sandlot.Client(node.url, node.key)
         client.import_layer("made", archive.getvalue())
-        client.push_image("made", "data")
+        steps = []
+        assert client.push_image("made", "data", progress=lambda *step: steps.append(step)).startswith("sha256:")
+        done, total = steps[-1]
+        assert done == total >= sum(map(len, files.values()))
         assert client.convert_image("data") == sandlot.Converted(image="data", layers=1, converted=0, unsuited=0)
         assert client.pull_image("data").lazy
         box = client.create(volumes=[{"dataset": "data", "path": "/data"}])

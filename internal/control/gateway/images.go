@@ -176,8 +176,8 @@ func (g *Gateway) PruneBuildCache(ctx context.Context) (*api.Pruned, error) {
 	return sum, nil
 }
 
-func (g *Gateway) PushImage(ctx context.Context, req api.PushRequest) (*api.Pushed, error) {
-	push := func(m *member) (*api.Pushed, error) { return m.PushImage(ctx, req) }
+func (g *Gateway) PushImage(ctx context.Context, req api.PushRequest, progress func(api.PullProgress)) (*api.Pushed, error) {
+	push := func(m *member) (*api.Pushed, error) { return m.PushImage(ctx, req, progress) }
 	if req.Snapshot != "" {
 		return onSnapshot(ctx, g, req.Snapshot, push)
 	}

@@ -58,8 +58,8 @@ func snapshotRoutes() []route {
 		post(snapshot+"/fork", "forkSnapshot", "Make sandboxes from a snapshot, all or none", http.StatusCreated, service.Service.ForkSnapshot),
 		post(snapshot+"/tag", "tagSnapshot", "Make an image of a snapshot's files", http.StatusCreated, service.Service.TagSnapshot),
 		{
-			method: http.MethodPost, path: "/v1/images/push", name: "pushImage", summary: "Send an image or a snapshot to a registry",
-			request: jsonOf[api.PushRequest](), status: http.StatusOK, reply: jsonOf[api.Pushed](), handle: pushImage,
+			method: http.MethodPost, path: "/v1/images/push", name: "pushImage", summary: "Send an image or a snapshot to a registry, and stream the progress",
+			request: jsonOf[api.PushRequest](), status: http.StatusOK, reply: linesOf[api.PushEvent](), handle: pushImage,
 		},
 		post(job+"/pause", "pauseJob", "Freeze or hibernate a job's sandboxes", http.StatusOK, service.Service.PauseJob),
 		{

@@ -71,5 +71,8 @@ func pushImage(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.reply(c.svc.PushImage(c.ctx, req))
+	pushed, err := c.svc.PushImage(c.ctx, req, func(progress api.PullProgress) {
+		_ = c.sendLine(api.PushEvent{Progress: &progress}) // a caller that has gone also ends c.ctx
+	})
+	return endLines(c, err, api.PushEvent{Pushed: pushed}, func(problem *api.Error) api.PushEvent { return api.PushEvent{Error: problem} })
 }

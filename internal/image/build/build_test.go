@@ -359,9 +359,9 @@ func TestALazyFileThatCannotBeLoadedIsNoFaultOfTheBuild(t *testing.T) {
 	}
 	must(s.ImportLayer(t.Context(), "kit", bytes.NewReader(it.Tar(t, entries...)), api.LayerOptions{}))
 	kit, app := registry.Host+"/kit", registry.Host+"/app"
-	must(s.PushImage(t.Context(), api.PushRequest{Image: "kit", Reference: kit}))
+	must(s.PushImage(t.Context(), api.PushRequest{Image: "kit", Reference: kit}, nil))
 	s.build(text("FROM base\nCOPY --from=kit /bin /kit"))
-	must(s.PushImage(t.Context(), api.PushRequest{Image: "built", Reference: app}))
+	must(s.PushImage(t.Context(), api.PushRequest{Image: "built", Reference: app}, nil))
 	want := s.shell("built", "busybox md5sum /kit/copied /kit/read")
 
 	s = newSite(t)

@@ -258,7 +258,7 @@ func TestImagesAreAsDockerBuildsThem(t *testing.T) {
 			if _, err := s.BuildImage(t.Context(), req, bytes.NewReader(comparedContext(t, c.dockerfile, c.ignore)), nil); err != nil {
 				t.Fatal(err)
 			}
-			pushed := must(s.PushImage(t.Context(), api.PushRequest{Image: tag, Reference: registry.Host + "/" + tag}))
+			pushed := must(s.PushImage(t.Context(), api.PushRequest{Image: tag, Reference: registry.Host + "/" + tag}, nil))
 			ours := must(remote.Image(must(name.ParseReference(pushed.Reference))))
 			got, gotConfig := listing(mutate.Extract(ours), false), must(ours.ConfigFile()).Config
 			want, wantConfig := docker.build(t, c)

@@ -191,7 +191,7 @@ func (t *tenant) RemoveImage(ctx context.Context, name string) error {
 
 var errAdminOnly = api.Errorf(api.CodeForbidden, "a project's key cannot do this")
 
-func (*tenant) PushImage(context.Context, api.PushRequest) (*api.Pushed, error) {
+func (*tenant) PushImage(context.Context, api.PushRequest, func(api.PullProgress)) (*api.Pushed, error) {
 	return nil, errAdminOnly
 }
 

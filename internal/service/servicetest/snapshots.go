@@ -222,7 +222,7 @@ var snapshotChecks = []check{
 			"an empty update":       errorOf(t.svc.UpdateSnapshot(t.ctx, snap.ID, api.SnapshotUpdate{})),
 			"a short secret":        errorOf(t.svc.Create(t.ctx, api.CreateRequest{Secrets: map[string]string{"A": "1"}})),
 			"on_idle with no limit": errorOf(t.svc.Create(t.ctx, api.CreateRequest{OnIdle: api.ActionPause})),
-			"nothing to push":       errorOf(t.svc.PushImage(t.ctx, api.PushRequest{Reference: "127.0.0.1:1/x"})),
+			"nothing to push":       errorOf(t.svc.PushImage(t.ctx, api.PushRequest{Reference: "127.0.0.1:1/x"}, nil)),
 		} {
 			t.fails(what, err, api.CodeInvalidRequest)
 		}

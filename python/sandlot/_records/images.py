@@ -72,3 +72,10 @@ class Converted:
     layers: int
     converted: int
     unsuited: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pushed:
+    """An image in a registry."""
+
+    digest: str
