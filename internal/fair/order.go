@@ -39,6 +39,8 @@ type Claim struct {
 	Again bool
 	// Arrival is by the caller's clock, which is positive and never runs back within a line. Zero is after the last.
 	Arrival int64
+	// MoreHeld is added to what its job holds, for the whole of a lane that it begins.
+	MoreHeld int
 	// Weight is added up for Lanes.
 	Weight int
 }
@@ -83,17 +85,17 @@ type lane[T any] struct {
 	laneKey[T]
 	job *job[T]
 	// held is kept by each lane, since a heap can be repaired only one change at a time.
-	held    int
-	weight  int
-	entries list.List
-	index   int
+	held, moreHeld int
+	weight         int
+	entries        list.List
+	index          int
 }
 
 func (l *lane[T]) first() *Entry[T] { return l.entries.Front().Value.(*Entry[T]) }
 
 // Rank is the entry's rank now.
 func (e *Entry[T]) Rank() Rank {
-	return Rank{e.lane.priority, e.lane.bestEffort, e.lane.held, e.arrival}
+	return Rank{e.lane.priority, e.lane.bestEffort, e.lane.held + e.lane.moreHeld, e.arrival}
 }
 
 // Len counts the waiters of all lines.
@@ -117,7 +119,7 @@ func (o *Order[T]) Add(line *Line[T], claim Claim, held int, value T) *Entry[T] 
 	key := laneKey[T]{line, claim.Priority, claim.BestEffort}
 	l, known := j.lanes[key]
 	if !known {
-		l = &lane[T]{laneKey: key, job: j, held: held}
+		l = &lane[T]{laneKey: key, job: j, held: held, moreHeld: claim.MoreHeld}
 		j.lanes[key] = l
 	}
 	e := &Entry[T]{Value: value, arrival: cmp.Or(claim.Arrival, o.arrivals), weight: claim.Weight, lane: l}

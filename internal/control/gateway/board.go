@@ -18,6 +18,8 @@ const (
 
 // followBoard keeps this replica and the others told of each other. While it cannot, the queue has its own order.
 func (g *Gateway) followBoard() {
+	defer close(g.leftBoard)
+	defer g.leaveBoard()
 	defer g.replicas.cutAll()
 	for pause(g.closing, boardInterval) {
 		postings, err := g.post()

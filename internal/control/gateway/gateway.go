@@ -61,6 +61,7 @@ type Gateway struct {
 	cluster     *placement.Cluster // has the nodes that are not lost
 	queue       *queue.Queue
 	replicas    replicas
+	leftBoard   chan struct{}
 	moves       moves
 	view        atomic.Pointer[view]
 	claimedAt   atomic.Int64 // when it last made a lasting claim, in Unix seconds
@@ -77,7 +78,7 @@ func New(cfg Config) *Gateway {
 	cfg.PollInterval, cfg.QueueWait = cmp.Or(cfg.PollInterval, DefaultPollInterval), cmp.Or(cfg.QueueWait, DefaultQueueWait)
 	cfg.DownAfter, cfg.LostAfter = cmp.Or(cfg.DownAfter, DefaultDownAfter), cmp.Or(cfg.LostAfter, DefaultLostAfter)
 	cfg.MoveAfter = cmp.Or(cfg.MoveAfter, DefaultMoveAfter)
-	g := &Gateway{cfg: cfg, name: rand.Text()[:8]}
+	g := &Gateway{cfg: cfg, name: rand.Text()[:8], leftBoard: make(chan struct{})}
 	g.log = logs.Tee(cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), g.ID(), g.lines.Add, cfg.ExportLog)
 	g.closing, g.close = context.WithCancel(context.Background())
 	g.startMetrics()
@@ -87,7 +88,7 @@ func New(cfg Config) *Gateway {
 	g.names.table = catalog.New()
 	g.busy.Go(g.carryNames)
 	g.busy.Go(g.followJobs)
-	g.busy.Go(g.followBoard)
+	go g.followBoard()
 	g.AddController(g.sweepJobsAsLeader)
 	g.startMoves()
 	return g
@@ -99,7 +100,7 @@ func (g *Gateway) Close() {
 	g.close()
 	g.membership.mu.Unlock()
 	g.queue.Close()
-	g.leaveBoard()
+	<-g.leftBoard
 	for _, m := range g.view.Load().byID {
 		m.Cut()
 	}

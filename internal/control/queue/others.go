@@ -39,6 +39,8 @@ type Lane struct {
 	Count    int           `json:"count"`
 	Longest  time.Duration `json:"longest"`
 	Shortest time.Duration `json:"shortest"`
+	// Held is the job's places as this replica counts them. Others lack its creates in flight, and must rank the lane as it does.
+	Held int `json:"held,omitempty"`
 }
 
 // Other is another replica's queue.
@@ -73,7 +75,9 @@ func (q *Queue) summariseWaiting(now time.Time) (summary Summary) {
 			places[w.line] = place
 		}
 		longest := now.Sub(w.since)
-		summary[place].Lanes = append(summary[place].Lanes, Lane{w.claim.Job, w.claim.Priority, span.Weight, longest, min(longest, now.Sub(span.Last.Value.since))})
+		summary[place].Lanes = append(summary[place].Lanes, Lane{
+			w.claim.Job, w.claim.Priority, span.Weight, longest, min(longest, now.Sub(span.Last.Value.since)), span.First.Rank().Held - q.setAsideFor[w.claim.Job],
+		})
 	}
 	return summary
 }
@@ -92,7 +96,7 @@ func (q *Queue) summariseSent(now time.Time) (summary Summary) {
 		if lane := lanes[k]; lane != nil {
 			lane.Count += w.sandboxes
 		} else if len(lanes) < maxLanes {
-			summary = append(summary, SummaryLine{Request: w.request, Sent: true, Lanes: []Lane{{k.job, k.priority, w.sandboxes, waited, waited}}})
+			summary = append(summary, SummaryLine{Request: w.request, Sent: true, Lanes: []Lane{{k.job, k.priority, w.sandboxes, waited, waited, 0}}})
 			lanes[k] = &summary[len(summary)-1].Lanes[0]
 		}
 	}
@@ -127,6 +131,7 @@ func (q *Queue) SetOthers(others []Other) {
 		q.rerank(job)
 	}
 	q.others, q.setAside = nil, nil
+	clear(q.setAsideFor)
 	now := q.cluster.Now()
 	for _, other := range others {
 		for _, told := range other.Summary {
@@ -143,7 +148,9 @@ func (q *Queue) addOther(told SummaryLine, unreached []string, toldAt time.Time)
 		w := &waiter{request: told.Request, line: l, sandboxes: lane.Count, spacing: (lane.Longest - lane.Shortest) / time.Duration(max(1, lane.Count-1))}
 		w.request.Job, w.request.Image, w.request.Exclude = lane.Job, "", slices.Concat(told.Request.Exclude, unreached)
 		w.claim = q.claimOf(&Request{Request: w.request, Priority: lane.Priority})
-		w.claim.Arrival = q.arrivalAt(toldAt.Add(-lane.Longest))
+		if w.claim.Arrival = q.arrivalAt(toldAt.Add(-lane.Longest)); !q.config.FIFO {
+			w.claim.MoreHeld = lane.Held - q.cluster.Held(lane.Job)
+		}
 		if q.rank(w); !told.Sent {
 			l.sandboxes += lane.Count
 		}
@@ -154,6 +161,7 @@ func (q *Queue) addOther(told SummaryLine, unreached []string, toldAt time.Time)
 // standIn keeps a grant for the first that a waiter stands in for.
 func (q *Queue) standIn(w *waiter, grant *placement.Grant) {
 	q.setAside = append(q.setAside, grant)
+	q.setAsideFor[w.request.Job]++
 	q.order.Remove(w.entry)
 	if w.sandboxes--; w.sandboxes > 0 {
 		w.claim.Arrival += int64(w.spacing)

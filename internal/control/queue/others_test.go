@@ -92,6 +92,24 @@ func TestJobsAtTwoReplicasShareRoomWithNoFurtherWord(t *testing.T) {
 	}
 }
 
+func TestCreatesInFlightMakeNoTwoReplicasGiveWay(t *testing.T) {
+	a, b := newRig(queue.Config{MaxWait: maxWait}), newRig(queue.Config{MaxWait: maxWait})
+	for i, r := range []*rig{a, b} {
+		job := string("ab"[i])
+		r.offer("n", 2)
+		for range 3 {
+			r.enter(job, sized(job, 1))
+		}
+		r.expect(t, job+" "+job)
+		a.now, b.now = a.now.Add(time.Second), b.now.Add(time.Second)
+	}
+	share(t, a, b)
+	a.offer("other", 1)
+	b.offer("other", 1)
+	a.expect(t, "a")
+	b.expect(t, "")
+}
+
 func TestRoomIsLeftForAnotherReplica(t *testing.T) {
 	a, b := twoFullReplicas()
 	urgent := sized("urgent", 1)

@@ -54,8 +54,9 @@ type Queue struct {
 	// sent have waited, and are on their way to a node.
 	sent []*waiter
 	// others are the lines of other replicas, and setAside is the room that they are due.
-	others   []*line
-	setAside []*placement.Grant
+	others      []*line
+	setAside    []*placement.Grant
+	setAsideFor map[string]int // by job
 	// ended are owed their calls, which are made with no lock held.
 	ended  []*waiter
 	closed bool
@@ -81,7 +82,7 @@ type waiter struct {
 
 // New makes an empty Queue for a cluster, whose clock it uses.
 func New(cluster *placement.Cluster, config Config) *Queue {
-	q := &Queue{config: config, cluster: cluster, opened: cluster.Now(), lines: map[shape]*line{}}
+	q := &Queue{config: config, cluster: cluster, opened: cluster.Now(), lines: map[shape]*line{}, setAsideFor: map[string]int{}}
 	cluster.Watch(func(jobs []string) {
 		q.mu.Lock()
 		defer q.unlock()
