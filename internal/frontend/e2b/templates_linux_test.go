@@ -111,7 +111,7 @@ func TestATemplatesLife(t *testing.T) {
 	// What is finished needs nothing of the process that built it.
 	waiting := r.requestBuild("app")
 	r = r.restarted(func(*e2b.Options) {})
-	r.fails(404, waiting.status, "", "only to the server that took it")
+	r.fails(404, waiting.status, "", "ends with the process that runs it")
 	r.equal("its state", r.do(200, b.status, "").object(statusFields)["status"], "ready")
 	r.equal("its ID", r.do(200, "GET /templates/aliases/app", "").object("templateID:string public:bool")["templateID"], "app")
 	r.equal("the tagged build", r.do(201, "POST /templates/tags", `{"target": "app:v1", "tags": ["default"]}`).object("buildID:string tags:array")["buildID"], b.id)
