@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/internal/demo"
 	it "github.com/sandlot-rl/sandlot/internal/image/imagetest"
+	"github.com/sandlot-rl/sandlot/internal/testenv/ordinary"
 )
 
 func TestCommandsWithoutRoot(t *testing.T) {
@@ -52,8 +53,8 @@ func (a *account) checkWaivers() {
 
 func (a *account) checkUnsafeSettings() {
 	a.refused("echo 'node: {require-signatures: true}' | timeout 60 sandlot serve --listen 127.0.0.1:0 --config /dev/stdin", "must be a regular file")
-	open, theirs := a.dir+"/open", a.dir+"/theirs"
-	check(a.T, errors.Join(os.Mkdir(open, 0o777), os.Chmod(open, 0o777), os.Mkdir(theirs, 0o770), os.Chmod(theirs, 0o770), os.Chown(theirs, userID+1, userID)))
+	open, theirs := a.Dir+"/open", a.Dir+"/theirs"
+	check(a.T, errors.Join(os.Mkdir(open, 0o777), os.Chmod(open, 0o777), os.Mkdir(theirs, 0o770), os.Chmod(theirs, 0o770), os.Chown(theirs, ordinary.ID+1, ordinary.ID)))
 	for _, dir := range []string{open, theirs} {
 		a.refused("SANDLOT_DATA='"+dir+"' sandlot ls", "a data directory of your own")
 	}
@@ -81,7 +82,7 @@ func (a *account) checkSandboxLivesOn() {
 }
 
 func (a *account) checkImage() {
-	a.put("image.tar", string(it.OCIArchive(a, it.Tagged{Tag: "layered", Image: it.Image{Layers: [][]byte{
+	a.Put("image.tar", string(it.OCIArchive(a, it.Tagged{Tag: "layered", Image: it.Image{Layers: [][]byte{
 		it.Tar(a, it.Dir("d"), it.File("d/old", ""), it.File("gone", ""), it.Dir("theirs").WithOwner(42, 43), it.File("theirs/high", "").WithOwner(70000, 7).WithMode(0)),
 		it.Tar(a, it.Whiteout("gone"), it.Dir("d"), it.Opaque("d"), it.File("d/new", "").WithRecord("SCHILY.acl.access", "user::rw-,user:70000:r--,group::r--,mask::r--,other::---")),
 	}}})))
@@ -91,7 +92,7 @@ func (a *account) checkImage() {
 	}
 	a.want(fmt.Sprintf(`sandlot image import '%s/image.tar' layered >/dev/null; id=$(sandlot create --image layered)
 		sandlot cp $id:/ - > root.tar; sandlot rm $id >/dev/null
-		tar tf root.tar | grep -e /d/. -e gone; tar tvf root.tar --numeric-owner | awk '/theirs/ { print $2 }' | xargs; rm root.tar`, a.dir), "./d/new\n"+owners)
+		tar tf root.tar | grep -e /d/. -e gone; tar tvf root.tar --numeric-owner | awk '/theirs/ { print $2 }' | xargs; rm root.tar`, a.Dir), "./d/new\n"+owners)
 }
 
 func TestDemoWithoutRoot(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/bench/tempnode"
 	"github.com/sandlot-rl/sandlot/internal/testenv"
+	"github.com/sandlot-rl/sandlot/internal/testenv/ordinary"
 )
 
 type box struct {
@@ -79,18 +80,18 @@ func TestANodeWithNothingGranted(t *testing.T) {
 	check(t, errors.Join(unix.Mknod("/dev/net/tun", unix.S_IFCHR, int(unix.Mkdev(10, 200))), os.Chmod("/dev/net/tun", 0o666)))
 	a := newAccount(t, grants{})
 	a.sh("mkdir shared")
-	n := a.serve(t, "--volume-root", a.home+"/shared")
+	n := a.serve(t, "--volume-root", a.Home+"/shared")
 	b := create(t, n, api.CreateRequest{
-		Network: &api.Network{Allow: []string{listener.Addr().String()}}, Volumes: []api.Volume{{HostPath: a.home + "/shared", Path: "/v"}}, WithCLI: true,
+		Network: &api.Network{Allow: []string{listener.Addr().String()}}, Volumes: []api.Volume{{HostPath: a.Home + "/shared", Path: "/v"}}, WithCLI: true,
 	})
 	fetch := fmt.Sprintf(`exec 3<>/dev/tcp/%s; printf 'GET / HTTP/1.0\r\n\r\n' >&3; tail -n 1 <&3`, strings.Replace(listener.Addr().String(), ":", "/", 1))
 	b.want(fetch, "outside")
 	b.want(api.CLIPath+" --help >/dev/null && echo made > /v/f", "")
-	a.want("stat -c %u shared/f", fmt.Sprint(userID))
+	a.want("stat -c %u shared/f", fmt.Sprint(ordinary.ID))
 
 	b.exec("(while :; do echo >> /v/ticks; sleep 0.01; done) >/dev/null 2>&1 & until [ -s /v/ticks ]; do :; done")
 	ticks := func() int {
-		text, err := os.ReadFile(a.home + "/shared/ticks")
+		text, err := os.ReadFile(a.Home + "/shared/ticks")
 		check(t, err)
 		return len(text)
 	}
