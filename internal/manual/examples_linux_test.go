@@ -24,12 +24,19 @@ func TestExamplesWork(t *testing.T) {
 	for _, e := range examples {
 		t.Run(e.String(), func(t *testing.T) {
 			need := needs[e]
-			text, config := s.localise(e.text), "config="+firstYAML(pages, cmp.Or(need.yamlOf, filepath.Base(e.page)))
+			text, config := s.localise(e.text), "config="+s.localise(firstYAML(pages, cmp.Or(need.yamlOf, filepath.Base(e.page))))
 			switch {
 			case e.language == "sh" && need.cannotRun != "":
 				s.run(t, "only_parse=yes PATH=/nowhere; set +u; command_not_found_handle() { :; }\n"+text)
 			case e.language == "sh":
-				s.run(t, sandboxFor(text)+need.before+"\n"+text+need.after, config)
+				env, prelude := []string{config}, sandboxFor(text)
+				if need.prop != nil {
+					env = append(env, need.prop(t)...)
+				}
+				if need.setting != "" {
+					prelude = readFile(t, "testdata/"+need.setting)
+				}
+				s.run(t, prelude+need.before+"\n"+text+need.after, env...)
 			case e.language == "python" && need.cannotRun != "":
 				s.run(t, `"$python" -c 'import ast, sys; ast.parse(sys.argv[1])' "$example"`, "example="+text)
 			case e.language == "python":

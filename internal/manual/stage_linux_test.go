@@ -22,7 +22,10 @@ import (
 const hangLimit = 2 * time.Minute
 
 // programs are all that an example finds on its PATH. It runs as root, and a new one must not change this machine.
-var programs = []string{"cat", "cp", "curl", "grep", "jq", "mkdir", "openssl", "rm", "tar"}
+var programs = []string{"cat", "chmod", "cp", "curl", "grep", "jq", "mkdir", "openssl", "rm", "sleep", "tar", "xargs"}
+
+// hosts names the machines that examples speak of.
+const hosts = "127.0.0.1 localhost\n127.0.0.2 a\n127.0.0.3 b\n127.0.0.4 gateway\n127.0.0.5 collector\n"
 
 // stage is a reader's machine: a node, a registry in the place of example.com, and the images that examples name.
 type stage struct {
@@ -46,12 +49,19 @@ func newStage(t *testing.T) *stage {
 		"SANDLOT_CRIU=" + testenv.CRIU(t), "SANDLOT_RUNSC=" + testenv.Runsc(t),
 	}}
 	for _, dir := range []string{"/var/lib", "/srv", "/run"} {
-		check(t, unix.Mount(t.TempDir(), dir, "", unix.MS_BIND, ""))
-		t.Cleanup(func() { check(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+		cover(t, dir, t.TempDir())
 	}
+	check(t, os.WriteFile("/run/hosts", []byte(hosts), 0o644))
+	cover(t, "/etc/hosts", "/run/hosts")
 	s.serve(t)
 	s.run(t, readFile(t, "testdata/images.sh"))
 	return s
+}
+
+// cover hides a path of this machine's, in the test's own mount namespace.
+func cover(t *testing.T, path, with string) {
+	check(t, unix.Mount(with, path, "", unix.MS_BIND, ""))
+	t.Cleanup(func() { check(t, unix.Unmount(path, unix.MNT_DETACH)) })
 }
 
 func startRegistry(t *testing.T) string {
@@ -94,6 +104,7 @@ func (s *stage) run(t *testing.T, script string, env ...string) {
 	}
 }
 
+// localise leads to the stage's registry, and away from this machine's /etc.
 func (s *stage) localise(text string) string {
-	return strings.ReplaceAll(text, "example.com/", s.registry+"/")
+	return strings.NewReplacer("example.com/", s.registry+"/", "/etc/sandlot/", "/run/etc-sandlot/").Replace(text)
 }

@@ -4,7 +4,7 @@ set -euo pipefail
 shopt -s inherit_errexit
 mkdir -p examples/tasks
 cp -r "$repository/examples/tasks/fix-durations" examples/tasks # the demo plays the others
-staying=()
+staying=() data_dirs=()
 
 sudo() {
 	while [[ $1 == -* ]]; do shift; done
@@ -18,18 +18,20 @@ bin/sandlot() { sandlot "$@"; }
 sandlot() {
 	case "${only_parse:-}$*" in
 	yes* | "process attach "* | "files watch "* | "shell "* | "env run "* | *" --follow"* | *" --base-url "*) parse "$@" ;;
-	"forward "* | "mcp --listen "* | "env serve "* | "gateway "*) stay "$@" ;;
-	serve*)
-		stay "$@"
-		own_node=yes
-		export SANDLOT_URL=http://127.0.0.1:7070
-		;;
+	"forward "* | "mcp --listen "* | "env serve "*) stay "$@" ;;
+	serve* | "gateway "*) "$@" ;;
 	*) "$program" "$@" ;;
 	esac
 }
 program=$(type -P sandlot)
 
-# Checks the command and its flags, for what needs a terminal, a model or a cluster.
+serve() {
+	data_dirs+=(/var/lib/sandlot)
+	stay serve "$@"
+	export SANDLOT_URL=http://127.0.0.1:7070
+}
+
+# Checks the command and its flags, for what needs a terminal or a model.
 parse() {
 	local words=()
 	while (($#)) && [[ $1 != -- ]]; do words+=("$1") && shift; done
@@ -43,6 +45,15 @@ stay() {
 	staying+=($!)
 	read -r -u "$output"
 }
+
+# The test's limit on a hang ends this too.
+eventually() { until "$@" >/dev/null; do sleep 0.05; done; }
+
+# Usage: holds JQ_CONDITION COMMAND...
+holds() { sandlot "${@:2}" --json | jq -e "$1"; }
+
+# Usage: digest_of HOST/REPOSITORY TAG
+digest_of() { curl -sIo /dev/null -w '%header{docker-content-digest}' "http://${1/\//\/v2\/}/manifests/$2"; }
 
 # Usage: listen ID PORT...
 listen() {
@@ -66,10 +77,10 @@ sweep() {
 finish() {
 	set +e
 	for pid in "${staying[@]}"; do kill "$pid" && wait "$pid"; done
-	[[ -z ${own_node:-} ]] || SANDLOT_URL='' PATH=$full_path sweep
-	SANDLOT_URL=$stage_url SANDLOT_API_KEY=$stage_key sweep
+	for dir in "${data_dirs[@]}"; do SANDLOT_URL='' SANDLOT_DATA=$dir PATH=$full_path sweep; done
+	program=$stage_program SANDLOT_URL=$stage_url SANDLOT_API_KEY=$stage_key sweep
 	rm -rf /var/lib/sandlot
 }
-stage_url=$SANDLOT_URL stage_key=$SANDLOT_API_KEY
+stage_program=$program stage_url=$SANDLOT_URL stage_key=$SANDLOT_API_KEY
 trap finish EXIT
 trap 'exit 143' TERM
