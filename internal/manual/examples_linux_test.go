@@ -26,6 +26,8 @@ func TestExamplesWork(t *testing.T) {
 			need := needs[e]
 			text, config := s.localise(e.text), "config="+s.localise(firstYAML(pages, cmp.Or(need.yamlOf, filepath.Base(e.page))))
 			switch {
+			case need.startedBy != "":
+				s.run(t, need.startedBy, "example="+text, "go_program="+goProgram, "go_example="+e.String(), "config="+yamlAfter(pages, e))
 			case e.language == "sh" && need.cannotRun != "":
 				s.run(t, "only_parse=yes PATH=/nowhere; set +u; command_not_found_handle() { :; }\n"+text)
 			case e.language == "sh":
@@ -62,6 +64,15 @@ func firstYAML(pages []page, name string) string {
 	for _, e := range examplesOf(pages, "yaml") {
 		if filepath.Base(e.page) == name {
 			return e.text
+		}
+	}
+	return ""
+}
+
+func yamlAfter(pages []page, e example) string {
+	for _, next := range examplesOf(pages, "yaml") {
+		if next.page == e.page && next.line > e.line {
+			return next.text
 		}
 	}
 	return ""

@@ -12,6 +12,8 @@ type need struct {
 	after string
 	// given is Python that defines the reader's names.
 	given string
+	// startedBy is shell text that starts and uses an example that is a server. Here $config is the YAML block after it.
+	startedBy string
 	// cannotRun says why the example is only checked: for its flags in the shell, its syntax in Python and its types in Go.
 	cannotRun string
 }
@@ -54,12 +56,17 @@ var allNeeds = []need{
 	{page: "encryption.md", having: "--secret", before: "my_token=hidden"},
 	{page: "encryption.md", having: "openssl", before: "mkdir -p /run/keys"},
 	{page: "environments.md", before: envConfig},
-	{page: "environments.md", having: "ListenAndServe", cannotRun: "needs the reader's own environment"},
+	{page: "environments.md", having: "ListenAndServe", startedBy: `
+		echo '{environments: [{name: sudoku, adapter: reasoning_gym}]}' >mine.yaml
+		echo "{environments: [{name: mine, container: {runtime: process, command: ['$go_program', '$go_example']}}]}" >config.yaml
+		echo '{"task_index": 0, "response": "no idea"}' >responses.jsonl
+		sandlot env score config.yaml responses.jsonl | jq -e '.total == 0'`},
 	{page: "eval.md", having: "c.Play", before: "export in_trainer=yes"},
 	{page: "files.md", before: project},
 	{page: "findings.md", having: "--watch", before: "sandlot job open run-7; set +e", after: "sandlot audit --job run-7 | grep leftover_search"},
 	{page: "images.md", before: project + "tar -cf task.tar.zst repo"},
 	{page: "install.md", cannotRun: "installs; internal/installtest does so in private roots"},
+	{page: "install.md", having: "sandlot completion", after: "complete -p sandlot"},
 	{page: "kubernetes.md", having: "helm install", cannotRun: "needs a kubelet"},
 	{page: "kubernetes.md", having: "sandlot drill", cannotRun: "is a benchmark"},
 	{page: "layers.md", before: weights + "tar -cf tools.tar.zst solution; echo debian:12 >tasks.txt", given: "names = ['debian:12']"},
@@ -75,7 +82,9 @@ var allNeeds = []need{
 	{page: "performance.md", cannotRun: "is a benchmark"},
 	{page: "python-environments.md", before: envConfig, yamlOf: "environments.md", given: "import sandlot.env; env = sandlot.env.make('config.yaml')"},
 	{page: "python-environments.md", having: "GRPOTrainer", cannotRun: "needs TRL and a model"},
-	{page: "python-environments.md", having: "serve(Doubles)", cannotRun: "serves until it is stopped"},
+	{page: "python-environments.md", having: "serve(Doubles)", startedBy: `
+		echo "$example" >doubles.py; echo "$config" >config.yaml; echo '{"task_index": 21, "response": "42"}' >responses.jsonl
+		sandlot env score config.yaml responses.jsonl | jq -e '.total == 1'`},
 	{page: "python.md", having: "make wheel", cannotRun: aTarget},
 	{page: "python.md", having: "run_batch", given: "script = '#!/bin/sh'"},
 	{page: "python.md", having: "box.request", before: "listen $id 8000 6379"},

@@ -17,10 +17,8 @@ full_path=$PWD/bin:$full_path
 
 trust_key() { cp cosign.pub "${policy%/*}"; }
 
-trust_new_key() {
-	cosign generate-key-pair
-	trust_key
-}
+# Cosign takes long to make one.
+trust_new_key() { openssl genpkey -algorithm ed25519 | openssl pkey -pubout -out "${policy%/*}/cosign.pub"; }
 
 enforce() { sandlot serve --pool 0 --image-policy "$policy"; }
 
