@@ -36,7 +36,7 @@ var flagListers = map[string]lister{"image": imageNames, "snapshot": snapshotNam
 func (a *app) addCompletion(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
-		completion.Example = "  source <(sandlot completion bash)"
+		group(completion).Example = "  source <(sandlot completion bash)"
 		for _, shell := range completion.Commands() {
 			shell.Example = "  source <(sandlot completion " + shell.Name() + ")"
 			if pipeTo, pipes := map[string]string{"fish": "source", "powershell": "Out-String | Invoke-Expression"}[shell.Name()]; pipes {
