@@ -47,6 +47,12 @@ func (a *app) addCompletion(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
 	if help, _, err := root.Find([]string{"help"}); err == nil {
 		help.Example = "  sandlot help image import"
+		help.Args = func(_ *cobra.Command, topic []string) error {
+			if _, _, err := root.Find(topic); err != nil {
+				return api.Errorf(api.CodeInvalidRequest, "%w", err)
+			}
+			return nil
+		}
 	}
 }
 

@@ -51,6 +51,7 @@ func TestExitStatusesAndTheirExplanations(t *testing.T) {
 		{[]string{"cp", "a", "b"}, 1, "ID:PATH"},
 		{[]string{"image", "pul"}, 1, "pul"},
 		{[]string{"lss"}, 1, "unknown command"},
+		{[]string{"help", "lss"}, 1, `unknown command "lss"`},
 		{[]string{"completion", "tcsh"}, 1, `unexpected argument "tcsh"`},
 	} {
 		if got := u.run(nil, c.args...); got.status != c.status || got.stdout != "" || !strings.Contains(got.stderr, c.mention) {
