@@ -30,7 +30,7 @@ var listers = map[string]lister{
 }
 
 // flagListers are by a flag's name.
-var flagListers = map[string]lister{"image": imageNames, "snapshot": snapshotNames, "job": jobNames, "sandbox": sandboxIDs}
+var flagListers = map[string]lister{"image": imageNames, "snapshot": snapshotNames, "job": jobNames, "sandbox": sandboxIDs, "node": nodeIDs}
 
 // addCompletion comes after all other commands.
 func (a *app) addCompletion(root *cobra.Command) {

@@ -115,6 +115,7 @@ func TestCompletionsAndVersion(t *testing.T) {
 	equal(t, "a further sandbox", offered("rm", "other", id[:3]), id)
 	equal(t, "a second argument", offered("reset", id, "rea"), "ready")
 	equal(t, "a flag's value", offered("create", "--snapshot", "rea"), "ready")
+	equal(t, "a node", offered("logs", "--node", ""), parse[api.NodeInfo](t, u.ok("info", "--json")).ID)
 	equal(t, "a key", offered("key", "revoke", ""), "")
 	u.script(`"$sandlot" completion bash | bash -n`)
 
