@@ -57,6 +57,7 @@ func checkLogsAndTraces(admin, team *user, receiver *otlptest.Receiver) {
 	equal(t, "a job's creates", team.logged("--job", "run", "--text", "created"), "created, created, created, created")
 	equal(t, "the gateway's own", admin.logged("--node", node, "--text", "is up"), "a node is up")
 	other.refused(api.CodeInvalidRequest, "logs", "--level", "loud")
+	equal(t, "a level as a line shows it", other.logged(id, "--level", "DEBUG", "--last", "1"), "destroyed")
 
 	for _, args := range [][]string{{}, {id}, {"--project", "other"}, {"--job", "run"}, {"--job", "other:run"}, {"--text", "other"}, {"--node", node}} {
 		for _, entry := range team.logs(args...) {
