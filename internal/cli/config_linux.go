@@ -200,6 +200,8 @@ func (a *app) reportConfig(file *configfile.File) error {
 	entries, rows := []entry{}, [][]string{{file.Path + " has no settings"}}
 	if len(file.Settings) > 0 {
 		rows = [][]string{{"# " + file.Path}, {"LINE", "SETTING", "VALUE"}}
+	} else if _, err := os.Stat(file.Path); errors.Is(err, fs.ErrNotExist) {
+		rows = [][]string{{file.Path + " does not exist, so there are no settings"}}
 	}
 	for _, s := range file.Settings {
 		e, value := entry{s, overriding(s)}, strings.Join(s.Values, ", ")

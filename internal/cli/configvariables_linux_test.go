@@ -2,9 +2,12 @@ package cli
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/sandlot-rl/sandlot/internal/cli/configfile"
 )
 
 // A variable that the table lacked would count for less than the file.
@@ -29,6 +32,16 @@ func TestEveryVariableOfANodeOverridesItsSetting(t *testing.T) {
 			if !listed[string(found[1])] {
 				t.Errorf("settingVariables lacks %s, which %s reads", found[1], file)
 			}
+		}
+	}
+}
+
+func TestConfigTellsAMissingFileFromAnEmptyOne(t *testing.T) {
+	missing := filepath.Join(t.TempDir(), "config.yaml")
+	for path, want := range map[string]string{missing: " does not exist, so there are no settings", os.DevNull: " has no settings"} {
+		var got strings.Builder
+		if err := (&app{stdout: &got}).reportConfig(&configfile.File{Path: path}); err != nil || got.String() != path+want+"\n" {
+			t.Errorf("got %q, %v", &got, err)
 		}
 	}
 }
