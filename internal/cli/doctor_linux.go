@@ -68,7 +68,7 @@ on the data directory's filesystem. It exits with 1 if sandboxes cannot run.`,
 			return a.reportFindings(findings, waiverLine)
 		},
 	}
-	cmd.Flags().StringVar(&cfg.DataDir, "data", "", "check for a node in `DIR` (default $SANDLOT_DATA, or /var/lib/sandlot)")
+	cmd.Flags().StringVar(&cfg.DataDir, "data", "", "check for a node in `DIR` (default $SANDLOT_DATA, or /var/lib/sandlot for root and ~/.local/state/sandlot for others)")
 	cmd.Flags().StringVar(&cfg.CRIUPath, "criu", cfg.CRIUPath, "check the CRIU at `PATH` (default criu on PATH)")
 	cmd.Flags().StringSliceVar(&cfg.Runtimes, "runtimes", cfg.Runtimes, "check the runtimes in `LIST`, as serve would offer them")
 	cmd.Flags().StringVar(&cfg.RunscPath, "runsc", cfg.RunscPath, "check the gVisor at `PATH` (default runsc on PATH)")

@@ -19,7 +19,7 @@ const defaultHealthInterval = 5 * time.Minute
 
 // addNodeFlags adds the settings that a node's Config holds as they are given.
 func addNodeFlags(flags *pflag.FlagSet, cfg *node.Config) {
-	flags.StringVar(&cfg.DataDir, "data", "", "keep state in `DIR` (default $SANDLOT_DATA, or /var/lib/sandlot)")
+	flags.StringVar(&cfg.DataDir, "data", "", "keep state in `DIR` (default $SANDLOT_DATA, or /var/lib/sandlot for root and ~/.local/state/sandlot for others)")
 	flags.StringVar(&cfg.GuestPath, "guest", "", "`PATH` of sandlot-guest (default beside sandlot)")
 	flags.StringVar(&cfg.CRIUPath, "criu", cfg.CRIUPath, "`PATH` of CRIU, for memory snapshots and hibernation (default criu on PATH)")
 	flags.StringSliceVar(&cfg.Runtimes, "runtimes", cfg.Runtimes, "offer these `NAMES` of native, gvisor and docker; the first is the default (default native,gvisor)")
