@@ -22,6 +22,7 @@ func TestInstallFromAnArchive(t *testing.T) {
 	s = s.with("home=sandlot-" + version.Release + "-" + strings.ReplaceAll(platform, "/", "-"))
 	s.want(`ln -s $home/sandlot . && ./sandlot run -- echo through a link`, "through a link")
 	s.want(`source $home/completions/sandlot.bash; complete -p sandlot | grep -c __start_sandlot`, "1")
+	s.want(`cd $home/docs && grep -o '\.\./deploy/[^)]*' alerts.md | xargs ls`, "../deploy/grafana/sandlot.json\n../deploy/prometheus/alerts.yaml")
 }
 
 // TestInstallFromTheDebianPackage has dpkg work on a private root, and does systemd's part itself. TestUnderSystemd has the real one.
