@@ -29,7 +29,7 @@ func (a *app) alertsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "alerts [flags]",
 		Short:   "List the alerts that are pending or firing",
-		Example: "  sandlot alerts --all\n  sandlot alerts --rules > /etc/prometheus/sandlot.yaml",
+		Example: "  sandlot alerts --all\n  sandlot alerts --rules > /etc/prometheus/sandlot-alerts.yaml",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if !rules {
