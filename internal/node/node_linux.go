@@ -54,7 +54,7 @@ type Node struct {
 	link       atomic.Pointer[link.Server] // nil until Join
 	cluster    cluster
 
-	usrLayer    string // of a rootless node
+	usr         native.HostUsr // of a rootless node
 	volumeRoots native.VolumeRoots
 	shells      *lru.Cache[string, native.Shell] // by image ID
 	hostPlan    func() (*hostimage.Plan, error)  // for Docker
@@ -158,7 +158,7 @@ func Open(ctx context.Context, cfg Config) (_ *Node, err error) {
 	if err := n.openCatalog(); err != nil {
 		return nil, err
 	}
-	usrCopy := n.usrLayer
+	usrCopy := n.usr.Layer
 	if cfg.CopyUsr {
 		if usrCopy, err = hostimage.CopyUsr(ctx, "/usr", filepath.Join(cfg.DataDir, "usr")); err != nil {
 			return nil, typeStoreError(fmt.Errorf("copy /usr for the host image: %w", err))
@@ -253,7 +253,7 @@ func (n *Node) Close() error {
 	if n.docker != nil {
 		n.docker.Close()
 	}
-	if n.usrLayer != "" {
+	if n.usr.Layer != "" {
 		hostimage.UnmountUsr(n.cfg.DataDir)
 	}
 	n.monitor.Close()

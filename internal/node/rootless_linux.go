@@ -35,12 +35,19 @@ func (cfg *Config) checkRootless() error {
 	return nil
 }
 
-func (n *Node) mountUsr() error {
+func (n *Node) mountUsr() (err error) {
 	if !userns.Rootless() {
 		return nil
 	}
-	n.usrLayer = hostimage.UsrLayer(n.cfg.DataDir)
-	return hostimage.MountUsr(n.cfg.DataDir)
+	n.usr.Layer = hostimage.UsrLayer(n.cfg.DataDir)
+	if n.usr.Covered, err = hostimage.MountUsr(n.cfg.DataDir); err != nil {
+		return err
+	}
+	if err := hostimage.CheckUsrOverlay(n.cfg.DataDir); err != nil {
+		n.usr.Shared = true
+		n.log.Warn("sandboxes of the host image can reach the sockets and FIFOs under /usr, which may have mounts beneath it", "error", err)
+	}
+	return nil
 }
 
 // checkCanGuard refuses to grade without a guard on the verdict, unless that is waived.

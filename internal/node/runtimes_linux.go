@@ -123,7 +123,7 @@ func (n *Node) openRuntimes(ctx context.Context) (err error) {
 		return err
 	}
 	n.runtime, err = native.Open(native.Config{
-		Dir: runtimeDir(cfg.DataDir), UsrLayer: n.usrLayer, Name: n.data.instance, ClaimsDir: filepath.Join(cfg.RunDir, "ids"),
+		Dir: runtimeDir(cfg.DataDir), Usr: n.usr, Name: n.data.instance, ClaimsDir: filepath.Join(cfg.RunDir, "ids"),
 		GuestPath: cfg.GuestPath, CLIPath: cfg.CLIPath, PoolSize: cfg.PoolSize, Usual: resourcesOf(withDefaults(api.CreateRequest{})),
 		Waivers: cfg.Waivers, Logger: n.log, MemoryCapBytes: n.capacity.ceiling, CRIUPath: cfg.CRIUPath, RunscPath: cfg.RunscPath, Encrypt: n.key != nil,
 		Observe: func(stage string, took time.Duration) { n.metrics.Stage("runtime", stage, took) },

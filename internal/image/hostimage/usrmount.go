@@ -36,30 +36,31 @@ func (p *Plan) WithoutUsr() *Plan {
 // UsrLayer returns the place of that bottom layer in a node's data directory.
 func UsrLayer(dataDir string) string { return filepath.Join(dataDir, "host", "layer") }
 
-// MountUsr makes it. It lasts until UnmountUsr, or the end of this mount namespace.
-func MountUsr(dataDir string) error {
+// MountUsr makes it, and returns the places that it has covered, as paths from /usr. It lasts until UnmountUsr, or the end of this mount namespace.
+func MountUsr(dataDir string) (covered []string, _ error) {
 	usr, err := filepath.EvalSymlinks("/usr")
 	if err != nil {
-		return api.Errorf(api.CodeHostUnsupported, "the host has no /usr: %w", err)
+		return nil, api.Errorf(api.CodeHostUnsupported, "the host has no /usr: %w", err)
 	}
 	p, target := &Plan{Usr: usr, root: "/"}, filepath.Join(UsrLayer(dataDir), "usr")
 	covers := map[bool]string{true: UsrLayer(dataDir) + "-covers/directory", false: UsrLayer(dataDir) + "-covers/file"}
 	UnmountUsr(dataDir)
 	if err := errors.Join(p.moveUsr(), p.maskState(), os.MkdirAll(target, 0o755), os.Chmod(target, 0o755),
 		os.MkdirAll(covers[true], 0o755), os.Chmod(covers[true], 0o755), os.WriteFile(covers[false], nil, 0o644)); err != nil {
-		return err
+		return nil, err
 	}
 	hidden, err := p.hiddenPlaces(dataDir)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// A user namespace may not leave out the mounts beneath, so they are covered.
 	err = errors.Join(unix.Mount(usr, target, "", unix.MS_BIND|unix.MS_REC, ""), unix.Mount("", target, "", unix.MS_PRIVATE|unix.MS_REC, ""))
 	for i := 0; err == nil && i < len(hidden); i++ {
-		place := target + strings.TrimPrefix(hidden[i], "/usr")
+		place := strings.TrimPrefix(hidden[i], "/usr")
 		// One that is not there is beneath a cover, or out of this user's reach.
-		if info, missing := os.Lstat(place); missing == nil && info.Mode()&os.ModeSymlink == 0 {
-			err = unix.Mount(covers[info.IsDir()], place, "", unix.MS_BIND, "")
+		if info, missing := os.Lstat(target + place); missing == nil && info.Mode()&os.ModeSymlink == 0 {
+			err = unix.Mount(covers[info.IsDir()], target+place, "", unix.MS_BIND, "")
+			covered = append(covered, place)
 		}
 	}
 	if err == nil {
@@ -67,9 +68,19 @@ func MountUsr(dataDir string) error {
 	}
 	if err != nil {
 		UnmountUsr(dataDir)
-		return fmt.Errorf("mount /usr for the host image: %w", err)
+		return nil, fmt.Errorf("mount /usr for the host image: %w", err)
 	}
-	return nil
+	return covered, nil
+}
+
+// CheckUsrOverlay says why that mount can be no overlay's layer, as when the host has mounts beneath /usr.
+func CheckUsrOverlay(dataDir string) error {
+	empty := UsrLayer(dataDir) + "-covers/directory"
+	escape := strings.NewReplacer(`\`, `\\`, ":", `\:`, ",", `\,`).Replace
+	if err := unix.Mount("overlay", empty, "overlay", unix.MS_RDONLY, "userxattr,lowerdir="+escape(empty)+":"+escape(UsrLayer(dataDir)+"/usr")); err != nil {
+		return fmt.Errorf("mount an overlay of /usr: %w", err)
+	}
+	return unix.Unmount(empty, unix.MNT_DETACH)
 }
 
 // UnmountUsr may be repeated.

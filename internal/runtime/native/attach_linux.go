@@ -43,8 +43,8 @@ func (b *Box) attach(spec Spec) error {
 	steps := []step{
 		{"stage the disk", a.stageDisk},
 		{"stage the layers", func() error { return a.stageStack(spec) }},
-		{"clone /usr", func() error { return a.cloneUsr(spec) }},
 		{"mount the root", func() error { return a.mountOverlay(spec.KeepLinks) }},
+		{"clone /usr", func() error { return a.cloneUsr(spec) }},
 		{"mount the data sets", func() error { return a.mountDatasets(spec.Datasets) }},
 		{"clear the stage", a.clearStage},
 		{"enter the sandbox's mounts", func() error { return unix.Setns(b.guest.fd, unix.CLONE_NEWNS) }},
@@ -83,7 +83,7 @@ type attachment struct {
 	parents map[string]int // the staged directories of layers
 	root    int
 	shell   int
-	usr     int // see cloneUsr
+	usr     []usrMount
 
 	hostMounts []hostMount
 }

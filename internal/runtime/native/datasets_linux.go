@@ -23,18 +23,20 @@ func (a *attachment) mountDatasets(datasets map[string][]string) (err error) {
 		if m.dataset == "" {
 			continue
 		}
-		if a.hostMounts[i].fd, err = a.mountDataset(datasets[m.dataset]); err != nil {
+		if a.hostMounts[i].fd, err = a.mountReadOnly("dataset", datasets[m.dataset]); err != nil {
 			return fmt.Errorf("%s: %w", m.dataset, err)
 		}
 	}
 	return nil
 }
 
-// mountDataset returns a detached overlay with no writable layer. All sandboxes share the cache of the files
+func (r *Runtime) emptyLayer() string { return filepath.Join(r.PlatformLayer(), "proc") }
+
+// mountReadOnly returns a detached overlay with no writable layer. All sandboxes share the cache of the files
 // beneath it, but not their locks, as they would through a bind mount.
-func (a *attachment) mountDataset(dirs []string) (int, error) {
+func (a *attachment) mountReadOnly(source string, dirs []string) (int, error) {
 	if len(dirs) == 1 { // without a writable layer, overlayfs wants two
-		dirs = []string{filepath.Join(a.box.rt.PlatformLayer(), "proc"), dirs[0]}
+		dirs = []string{a.box.rt.emptyLayer(), dirs[0]}
 	}
 	a.layers = nil
 	for _, dir := range dirs {
@@ -53,7 +55,7 @@ func (a *attachment) mountDataset(dirs []string) (int, error) {
 	}
 	disk := a.box.disk.Mount
 	if err := asHostID(a.owner(), func() error {
-		return unix.Mount("dataset", strconv.Itoa(disk)+"/root", "overlay", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, options)
+		return unix.Mount(source, strconv.Itoa(disk)+"/root", "overlay", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, options)
 	}); err != nil {
 		return -1, err
 	}

@@ -1,13 +1,8 @@
 package native
 
 import (
-	"errors"
-	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native/cgroup"
@@ -53,33 +48,4 @@ func Guests(dir string) (pids []int, _ error) {
 		}
 	}
 	return pids, nil
-}
-
-// cloneUsr takes the host's /usr for a root on the host image. Overlayfs does not look into the mount that holds it.
-func (a *attachment) cloneUsr(spec Spec) (err error) {
-	layer := a.box.rt.cfg.UsrLayer
-	if a.usr = -1; layer == "" || len(spec.Layers) == 0 || spec.Layers[0] != layer {
-		return nil
-	}
-	dirs := slices.Clone(spec.Layers[1:])
-	for _, saved := range spec.Saved {
-		dirs = append(dirs, saved.Dir)
-	}
-	for _, dir := range dirs {
-		if _, err := os.Lstat(dir + "/usr"); !errors.Is(err, os.ErrNotExist) {
-			return api.Errorf(api.CodeHostUnsupported, "on a rootless node the host image's /usr is read-only, and a layer over it has files there: put them elsewhere, or use another image")
-		}
-	}
-	a.usr, err = a.keep(unix.OpenTree(unix.AT_FDCWD, layer+"/usr", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE))
-	return err
-}
-
-func (a *attachment) attachUsr() error {
-	if a.usr < 0 {
-		return nil
-	}
-	if err := unix.MoveMount(a.usr, "", a.root, "usr", unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
-		return fmt.Errorf("move /usr: %w", err)
-	}
-	return nil
 }

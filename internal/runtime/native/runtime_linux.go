@@ -40,8 +40,8 @@ type Config struct {
 	CRIUPath string
 	// RunscPath is gVisor's program. The default is runsc on PATH.
 	RunscPath string
-	// UsrLayer, on a rootless node, is the layer in which the host's /usr is mounted.
-	UsrLayer string
+	// Usr is set on a rootless node.
+	Usr HostUsr
 	// Encrypt gives each disk a key of its own, which only the kernel holds.
 	Encrypt  bool
 	PoolSize int
