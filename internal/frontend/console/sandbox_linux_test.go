@@ -135,10 +135,24 @@ func (s *site) terminal(b browser) {
 	b.enter(`echo "kept: $kept"`)
 	shows("kept: yes")
 
+	// The reply to the last keys may come after the shell's end.
+	b.eval(`window.plainFetch = fetch, window.fetch = async (url, options) => {
+		const reply = await plainFetch(url, options);
+		if (options.body?.endsWith("\r")) await new Promise((resolve) => { window.release = resolve });
+		return reply;
+	}`)
+	b.enter("exit 4")
+	b.see(".toolbar", "ended with status 4")
+	b.want("typeof release", "function")
+	b.eval("window.fetch = plainFetch, release()")
+	b.choose("button", "Open another")
+	b.enter("echo again")
+	shows("again")
+
 	b.visit("#/")
 	testenv.Eventually(b, "the shell is hung up on", func() bool {
 		list, err := s.ListProcesses(b.Context(), id)
 		check(b.T, err)
-		return list.Processes[0].Result != nil
+		return len(list.Processes) == 2 && list.Processes[0].Result != nil && list.Processes[1].Result != nil
 	})
 }

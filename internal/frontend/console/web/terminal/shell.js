@@ -78,10 +78,14 @@ export async function runShell(base, display, signal, report) {
   const hangUp = () => tell("signal", { signal: "HUP" });
   if (signal.aborted) hangUp();
   signal.addEventListener("abort", hangUp);
-  display.connect(inputTo(process, signal, report), (size) => tell("resize", size));
+  // The reply to the last input may come after the end, and must not take its place.
+  let ended = false;
+  const reportInput = (error) => ended || report(error);
+  display.connect(inputTo(process, signal, reportInput), (size) => tell("resize", size));
   try {
     return await follow(process, display, signal, report);
   } finally {
+    ended = true;
     signal.removeEventListener("abort", hangUp);
   }
 }
