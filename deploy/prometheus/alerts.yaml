@@ -12,7 +12,7 @@ groups:
           summary: The p99 of creates is over 10 s.
           description: 'The value on {{ or $labels.node $labels.instance }} is {{ printf "%.3g" $value }}.'
       - alert: SandlotFailingCreates
-        expr: sum without (blame, code) (increase(sandlot_operations_total{operation="create",blame="platform"}[5m])) / sum without (blame, code) (increase(sandlot_operations_total{operation="create"}[5m])) > 0.01
+        expr: sum without (blame, code) (increase(sandlot_operations_total{operation="create",blame="platform",code!~"host_unsupported|key_unavailable|criu_unavailable"}[5m])) / sum without (blame, code) (increase(sandlot_operations_total{operation="create"}[5m])) > 0.01
         for: 5m
         labels:
           severity: critical

@@ -64,6 +64,19 @@ tests:
       - {expr: *alerts, eval_time: 4m, exp_samples: [{labels: '{alertname="SandlotFailingCreates",alertstate="pending"}', value: 1}]}
       - {expr: *alerts, eval_time: 8m, exp_samples: [{labels: '{alertname="SandlotFailingCreates",alertstate="firing"}', value: 1}]}
 
+  - name: callers ask for what the node lacks, and later its host breaks
+    interval: 1m
+    input_series:
+      - {series: 'sandlot_operations_total{operation="create",code="internal",blame="platform"}', values: 0+0x20}
+      - {series: 'sandlot_operations_total{operation="create",code="host_unsupported",blame="platform"}', values: 0+5x20}
+      - {series: 'sandlot_operations_total{operation="create",code="key_unavailable",blame="platform"}', values: 0+5x20}
+      - {series: 'sandlot_operations_total{operation="create",code="criu_unavailable",blame="platform"}', values: 0+5x20}
+      - {series: sandlot_health_failing, values: 0+0x9 1+0x10}
+    promql_expr_test:
+      - {expr: *alerts, eval_time: 4m}
+      - {expr: *alerts, eval_time: 8m}
+      - {expr: *alerts, eval_time: 12m, exp_samples: [{labels: '{alertname="SandlotUnhealthy",alertstate="firing"}', value: 1}]}
+
   - name: one sweep finds 11 leftovers
     interval: 1m
     input_series:

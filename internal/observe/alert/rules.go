@@ -29,6 +29,10 @@ var (
 	creates      = named("sandlot_operations_total").where("operation", "create")
 	cpuTime      = series{name: "sandlot_node_cpu_seconds_total", ofHost: true}
 	pullFailures = increase(named("sandlot_pull_failures_total"), sustained)
+
+	// Any caller can ask for what a node lacks. A host that lacks what every sandbox needs fails its health check.
+	failedCreates = creates.where("blame", "platform").
+			except("code", string(api.CodeHostUnsupported), string(api.CodeKeyUnavailable), string(api.CodeCRIUUnavailable))
 )
 
 // NodeRules are those that a node evaluates. After a change, write deploy/prometheus/alerts.yaml again.
@@ -39,7 +43,7 @@ var NodeRules = []Rule{
 	},
 	{
 		name: "SandlotFailingCreates", severity: critical, summary: "The platform fails over 1% of creates.",
-		measure:   share(increase(creates.where("blame", "platform"), recent, "blame", "code"), increase(creates, recent, "blame", "code")),
+		measure:   share(increase(failedCreates, recent, "blame", "code"), increase(creates, recent, "blame", "code")),
 		threshold: 0.01, lasting: recent,
 	},
 	{

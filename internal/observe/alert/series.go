@@ -18,14 +18,20 @@ type series struct {
 }
 
 type matcher struct {
-	label string
-	oneOf []string
+	label   string
+	oneOf   []string
+	negated bool
 }
 
 func named(name string) series { return series{name: name} }
 
 func (s series) where(label string, oneOf ...string) series {
-	s.matchers = append(slices.Clip(s.matchers), matcher{label, oneOf})
+	s.matchers = append(slices.Clip(s.matchers), matcher{label: label, oneOf: oneOf})
+	return s
+}
+
+func (s series) except(label string, oneOf ...string) series {
+	s.matchers = append(slices.Clip(s.matchers), matcher{label: label, oneOf: oneOf, negated: true})
 	return s
 }
 
@@ -36,7 +42,9 @@ func (s series) promQL() string {
 	var terms []string
 	for _, m := range s.matchers {
 		operator := "="
-		if len(m.oneOf) > 1 {
+		if m.negated {
+			operator = "!~"
+		} else if len(m.oneOf) > 1 {
 			operator = "=~"
 		}
 		terms = append(terms, fmt.Sprintf("%s%s%q", m.label, operator, strings.Join(m.oneOf, "|")))
@@ -74,7 +82,7 @@ func (s series) read(families []*dto.MetricFamily) totals {
 
 func (s series) selects(metric *dto.Metric) bool {
 	for _, m := range s.matchers {
-		if !slices.ContainsFunc(metric.GetLabel(), func(label *dto.LabelPair) bool {
+		if m.negated == slices.ContainsFunc(metric.GetLabel(), func(label *dto.LabelPair) bool {
 			return label.GetName() == m.label && slices.Contains(m.oneOf, label.GetValue())
 		}) {
 			return false
