@@ -88,16 +88,43 @@ def _data_directory() -> str:
     return os.path.join(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "sandlot")
 
 
+def _configured_waivers(program: str) -> tuple[str, str]:
+    """Return the waivers in the config file, or else what is wrong with that file.
+
+    They say what this user accepts of this host. Its other settings, such as TLS and peers, are a server's.
+    """
+    try:
+        ran = subprocess.run(
+            [program, "config", "--json"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_START_SECONDS
+        )
+        if ran.returncode:
+            return "", _detail(ran.stderr.decode(errors="replace"))
+        settings = json.loads(ran.stdout)["settings"]
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        return "", str(error)
+    return ",".join(name for s in settings if (s["section"], s["key"]) == ("node", "waive") for name in s["values"]), ""
+
+
+def _detail(said: str) -> str:
+    """Return the detail of the error with which the program ended, or else all that it said."""
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        return str(json.loads(said.strip().rpartition("\n")[2])["detail"])
+    return said.strip()
+
+
 class _PrivateNode:
     def __init__(self, program: str) -> None:
         self.key = "e2b_" + os.urandom(16).hex()
         self._owner = os.getpid()
+        settings = {name: value for name, value in os.environ.items() if name not in ("SANDLOT_URL", "SANDLOT_JOB")}
+        self._config_fault = ""
+        if not settings.get("SANDLOT_WAIVE"):
+            settings["SANDLOT_WAIVE"], self._config_fault = _configured_waivers(program)
         try:
             directory, self._claim, log = _claim_directory()
         except OSError as error:
             detail = f"a private node has no directory to keep images in; set SANDLOT_DATA to one: {error}"
             raise ClientError("host_unsupported", detail) from error
-        settings = {name: value for name, value in os.environ.items() if name not in ("SANDLOT_URL", "SANDLOT_JOB")}
         with log:
             self._watchdog = subprocess.Popen(
                 ["/bin/sh", "-c", _WATCHDOG, program],
@@ -124,9 +151,9 @@ class _PrivateNode:
                 with contextlib.suppress(ValueError, KeyError, TypeError):
                     return str(json.loads(output.readline())["url"])
         with open(log_path, errors="replace") as log:
-            said = log.read(4096).strip()
-        with contextlib.suppress(ValueError, KeyError, TypeError):
-            said = str(json.loads(said.rpartition("\n")[2])["detail"])
+            said = _detail(log.read(4096))
+        if self._config_fault:
+            said += f"\nIt took no waivers from the config file: {self._config_fault}"
         raise PlatformError(
             "host_unsupported",
             f"the private node did not start: {said}\n"

@@ -108,6 +108,24 @@ def test_the_next_run_clears_up_after_a_killed_watchdog(start_owner):
     assert not owner.sandbox_lives()
 
 
+@pytest.mark.parametrize(
+    ("config", "variable", "want"),
+    [
+        ("node: {waive: [cpu-limit, memory-limit], allow-source: 192.0.2.1}", "", "cpu-limit memory-limit"),
+        ("node: {waive: [cpu-limit]}", "memory-limit", "memory-limit"),
+        ("node: {waive: [cpu-limit], pol: 1}", "", ""),
+    ],
+)
+def test_it_takes_only_waivers_from_the_config_file(config, variable, want, tmp_path):
+    require_root()
+    program()
+    (tmp_path / "config.yaml").write_text(config)
+    settings = {"SANDLOT_DATA": str(tmp_path), "SANDLOT_CONFIG": "config.yaml", "SANDLOT_WAIVE": variable}
+    source = "import sandlot; print(*sandlot.Client().info().waivers or ())"
+    printed = subprocess.check_output([sys.executable, "-c", source], env=os.environ | settings, cwd=tmp_path)
+    assert printed.decode().strip() == want
+
+
 @pytest.fixture
 def no_node_yet(monkeypatch):
     monkeypatch.setattr(_local, "_node", None)
@@ -150,6 +168,10 @@ class TestRemedies:
         monkeypatch.setenv("SANDLOT_DATA", str(tmp_path))
         monkeypatch.setenv("SANDLOT_NO_PULL", "perhaps")
         with pytest.raises(sandlot.PlatformError, match=f"(?s)SANDLOT_NO_PULL must be.*{program()} doctor"):
+            sandlot.Client()
+        (tmp_path / "config.yaml").write_text("node: {waiv: [cpu-limit]}")
+        monkeypatch.setenv("SANDLOT_CONFIG", str(tmp_path / "config.yaml"))
+        with pytest.raises(sandlot.PlatformError, match=r"no waivers from the config file: .*did you mean waive"):
             sandlot.Client()
 
 
