@@ -157,7 +157,7 @@ of gateway, without their dashes. A flag or a variable counts for more than the 
 			if err != nil {
 				return err
 			}
-			if err := errors.Join(checkSection(file, nodeSection), checkSection(file, gatewaySection)); err != nil {
+			if err := errors.Join(checkSection(file, nodeSection), checkSection(file, gatewaySection), checkGatewayNodes(file)); err != nil {
 				return err
 			}
 			return a.reportConfig(file)
@@ -172,8 +172,10 @@ func checkSection(file *configfile.File, section string) error {
 	var cfg node.Config
 	var entrance door
 	var tuning serveOptions
+	var pod podOptions
 	cmd := standInCommand(map[string]string{nodeSection: "serve", gatewaySection: "gateway"}[section])
 	entrance.addFlags(cmd.Flags())
+	pod.addFlags(cmd.Flags())
 	addNodeFlags(cmd.Flags(), &cfg)
 	tuning.addFlags(cmd.Flags(), &cfg)
 	cmd.Flags().IntVar(&cfg.PoolSize, "pool", 0, "")
@@ -181,8 +183,16 @@ func checkSection(file *configfile.File, section string) error {
 		_, errSources := entrance.options()
 		_, errKey := entrance.keyFromFile()
 		log := slog.New(slog.DiscardHandler)
-		return cmp.Or(tuning.apply(cmd, &cfg, false), cfg.CheckNames(), entrance.checkAddress(), errSources, errKey, entrance.loadCertificate(log), entrance.telemetry.open(section, log))
+		return cmp.Or(tuning.apply(cmd, &cfg, false), cfg.CheckNames(), entrance.checkAddress(), pod.checkAddress(cmd), errSources, errKey, entrance.loadCertificate(log), entrance.telemetry.open(section, log))
 	})
+}
+
+func checkGatewayNodes(file *configfile.File) error {
+	var o gatewayOptions
+	cmd := standInCommand("gateway")
+	o.kube.addFlags(cmd.Flags())
+	cmd.Flags().StringSliceVar(&o.nodes, "nodes", nil, "")
+	return configure(file, gatewaySection, cmd.Flags(), func() error { return o.kube.checkGiven(cmd, o.nodes) })
 }
 
 // standInCommand holds some of a server's flags, and gives errors its name.

@@ -67,6 +67,7 @@ func TestAFaultInTheConfigFileNamesItsLine(t *testing.T) {
 	}
 	// What only a server uses is checked too, before a restart would fail on it.
 	for text, want := range map[string]string{
+		"node:\n  advertise: a/b":        "line 2: --advertise takes",
 		"node:\n  pool: -1":              "line 2: --pool cannot be negative",
 		"node:\n  listen: 7070":          "line 2: address 7070: missing port",
 		"gateway:\n  listen: :70700":     "line 2: address 70700: invalid port",
@@ -83,9 +84,31 @@ func TestAFaultInTheConfigFileNamesItsLine(t *testing.T) {
 			t.Errorf("%q: %+v", text, got)
 		}
 	}
+	keyed, _ := clean.with("SANDLOT_PEER_KEY=key").withConfig("node:\n  peers: ftp://127.0.0.1:1")
+	if got := keyed.run(nil, "config"); got.status != 1 || !strings.Contains(got.stderr, "line 2: entry 1 of --peers") {
+		t.Errorf("a bad peer: %+v", got)
+	}
 	if got := clean.run(nil, "config", "--config", filepath.Join(t.TempDir(), "none")); got.status != 1 || !strings.Contains(got.stderr, "no such file") {
 		t.Errorf("a missing file: %+v", got)
 	}
+}
+
+func TestAFaultInAGatewaysNodesNamesItsLine(t *testing.T) {
+	clean := newUser(t)
+	for text, want := range map[string]string{
+		"gateway:\n  nodes: [127.0.0.1:1, ftp://127.0.0.1:1]": "config.yaml: line 2: entry 2 of --nodes: a node's address must look like",
+		"gateway:\n  nodes: [127.0.0.1:1]\n  kubeconfig: k":   "give --nodes or --kubeconfig, not both",
+	} {
+		u, _ := clean.withConfig(text)
+		for _, args := range [][]string{{"config"}, {"gateway", "--listen", "127.0.0.1:0"}} {
+			if got := u.run(nil, args...); got.status != 1 || !strings.Contains(got.stderr, want) || !strings.Contains(got.stderr, "config.yaml: line ") {
+				t.Errorf("%s with %q: %+v", args[0], text, got)
+			}
+		}
+	}
+	// A flag may give the nodes, and lost-after starts where down-after ends.
+	u, _ := clean.withConfig("gateway: {down-after: 10s, lost-after: 1s}")
+	u.ok("config")
 }
 
 func TestTheManualsConfigFileIsValid(t *testing.T) {

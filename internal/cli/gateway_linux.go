@@ -63,7 +63,7 @@ needs no root, and any number may serve the same nodes.`,
 	o.kube.addFlags(flags)
 	flags.StringSliceVar(&o.nodes, "nodes", nil, "front the nodes at these `URLS`")
 	flags.Var(&o.downAfter, "down-after", "stop using a node that has been silent this long")
-	flags.Var(&o.lostAfter, "lost-after", "report its sandboxes as lost after this long")
+	flags.Var(&o.lostAfter, "lost-after", "report its sandboxes as lost after this much longer")
 	flags.Var(&o.moveAfter, "move-after", "a running sandbox that has been idle this long may be moved")
 	flags.Var(&o.queueWait, "queue-wait", "refuse a create that has queued this long")
 	flags.BoolVar(&o.nodeMetrics, "node-metrics", true, "serve the nodes' metrics beside the gateway's own")

@@ -40,8 +40,8 @@ func (o *podOptions) apply(cmd *cobra.Command, log *slog.Logger) (err error) {
 	case os.Getenv("SANDLOT_API_KEY") == "":
 		return usageError(cmd, "--advertise needs SANDLOT_API_KEY, the key that the gateways have")
 	default:
-		if _, err := link.ParseAddress(o.address("1")); err != nil {
-			return usageError(cmd, "--advertise takes HOST or HOST:PORT")
+		if err := o.checkAddress(cmd); err != nil {
+			return err
 		}
 		if o.cluster, err = kube.Open(o.kubeconfig, log); err != nil {
 			return err
@@ -51,6 +51,13 @@ func (o *podOptions) apply(cmd *cobra.Command, log *slog.Logger) (err error) {
 		if err := cgroup.Move(o.cgroup); err != nil {
 			return fmt.Errorf("move to the cgroup %s: %w", o.cgroup, err)
 		}
+	}
+	return nil
+}
+
+func (o *podOptions) checkAddress(cmd *cobra.Command) error {
+	if _, err := link.ParseAddress(o.address("1")); err != nil && o.advertise != "" {
+		return usageError(cmd, "--advertise takes HOST or HOST:PORT")
 	}
 	return nil
 }
@@ -87,11 +94,21 @@ func (o *gatewayPodOptions) addFlags(flags *pflag.FlagSet) {
 }
 
 func (o *gatewayPodOptions) check(cmd *cobra.Command, nodes []string) error {
-	switch {
-	case len(nodes) > 0 && o.kubeconfig != "":
-		return usageError(cmd, "give --nodes or --kubeconfig, not both")
-	case len(nodes) == 0 && o.kubeconfig == "" && !kube.InPod():
+	if len(nodes) == 0 && o.kubeconfig == "" && !kube.InPod() {
 		return usageError(cmd, "say where the nodes are, with --nodes or --kubeconfig")
+	}
+	return o.checkGiven(cmd, nodes)
+}
+
+// checkGiven finds what no further flag could mend.
+func (o *gatewayPodOptions) checkGiven(cmd *cobra.Command, nodes []string) error {
+	if len(nodes) > 0 && o.kubeconfig != "" {
+		return usageError(cmd, "give --nodes or --kubeconfig, not both")
+	}
+	for i, address := range nodes {
+		if _, err := link.ParseAddress(address); err != nil {
+			return usageError(cmd, "entry %d of --nodes: %v", i+1, err)
+		}
 	}
 	return nil
 }

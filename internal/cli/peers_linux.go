@@ -30,7 +30,7 @@ func peersAt(urls []string) (peers []fetch.Peer, _ error) {
 	for i, url := range urls {
 		c, err := client.New(url, key, options...)
 		if err != nil {
-			return nil, api.Errorf(api.CodeInvalidRequest, "peer %d: %w", i+1, err)
+			return nil, api.Errorf(api.CodeInvalidRequest, "entry %d of --peers: %w", i+1, err)
 		}
 		peers = append(peers, fetch.Peer{Name: strings.TrimSpace(url), Node: c})
 	}

@@ -28,7 +28,7 @@ type Config struct {
 	ExportLog func(api.LogEntry)
 	// PollInterval is the pause between two looks at a node.
 	PollInterval time.Duration
-	// DownAfter is how long a node may be silent before its calls are cut, and LostAfter before its sandboxes count as lost.
+	// DownAfter is how long a node may be silent before its calls are cut, and LostAfter how much longer before its sandboxes count as lost.
 	DownAfter, LostAfter time.Duration
 	// MoveAfter is how long a running sandbox must have been idle to be moved.
 	MoveAfter time.Duration
