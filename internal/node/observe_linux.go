@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/sandlot-rl/sandlot/api"
@@ -20,7 +19,7 @@ import (
 func (n *Node) Info(context.Context) (*api.NodeInfo, error) {
 	info := &api.NodeInfo{
 		ID: n.data.nodeID, Version: version.String(), Cgroups: n.cgroups(), CPUs: native.HostCPUs(), Queued: n.creates.Len(),
-		Runtimes: slices.Clone(n.cfg.Runtimes), Waivers: n.cfg.Waivers,
+		Runtimes: n.offeredRuntimes(), Waivers: n.cfg.Waivers,
 		Snapshots: len(n.snapshots.Records()), Monitoring: n.monitoring, Encrypted: n.key != nil,
 	}
 	info.PoolSize, info.PoolReady = n.pool()

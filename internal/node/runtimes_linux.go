@@ -14,6 +14,7 @@ import (
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/guest/wire"
 	"github.com/sandlot-rl/sandlot/internal/runtime/docker"
+	"github.com/sandlot-rl/sandlot/internal/runtime/gvisor"
 	"github.com/sandlot-rl/sandlot/internal/runtime/native"
 	"github.com/sandlot-rl/sandlot/internal/security/egress"
 	"github.com/sandlot-rl/sandlot/internal/userns"
@@ -90,6 +91,18 @@ func (cfg *Config) checkRuntimes() error {
 	}
 	cfg.Waivers = native.InEffect(cfg.Waivers)
 	return firstError(cfg.checkRootless(), native.RequireHost(NativeWaivers(cfg.Waivers)))
+}
+
+// offeredRuntimes leaves out gVisor while there is no runsc, so that gateways place its sandboxes elsewhere.
+// Ahead of native it stays: callers take defaults from the order, and must fail rather than get less isolation.
+func (n *Node) offeredRuntimes() []string {
+	offered := slices.Clone(n.cfg.Runtimes)
+	if i := slices.Index(offered, api.RuntimeGVisor); i > 0 && slices.Contains(offered[:i], api.RuntimeNative) {
+		if _, err := gvisor.Find(n.cfg.RunscPath); err != nil {
+			return slices.Delete(offered, i, i+1)
+		}
+	}
+	return offered
 }
 
 // waiversOf returns those that bear on a runtime's sandboxes.
@@ -219,7 +232,7 @@ func (n *Node) checkCanSave(runtime string, memory bool) error {
 func (n *Node) checkRuntime(p *plan) error {
 	req := &p.Request
 	if !slices.Contains(n.cfg.Runtimes, req.Runtime) {
-		return api.Errorf(api.CodeHostUnsupported, "this node has no %s runtime, only %s: its operator chooses with --runtimes", req.Runtime, strings.Join(n.cfg.Runtimes, " and "))
+		return api.Errorf(api.CodeHostUnsupported, "this node has no %s runtime, only %s: its operator chooses with --runtimes", req.Runtime, strings.Join(n.offeredRuntimes(), " and "))
 	}
 	watched := len(req.DenyPrograms)+len(req.Watch) > 0
 	lacks := map[string]bool{"deny_programs or watch": watched && req.Runtime != api.RuntimeNative}

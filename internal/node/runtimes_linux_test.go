@@ -128,3 +128,25 @@ func leaveNothing(t *testing.T, cfg node.Config) {
 	nodetest.Start(t, cfg)
 	testenv.Eventually(t, "it has been reclaimed", func() bool { return remains() == "" })
 }
+
+func TestGVisorIsListedOnlyWithRunsc(t *testing.T) {
+	runsc := filepath.Join(t.TempDir(), "runsc")
+	open := func(runtimes ...string) *node.Node {
+		return nodetest.Open(t, func(cfg *node.Config) { cfg.Runtimes, cfg.RunscPath, cfg.PoolSize = runtimes, runsc, 0 })
+	}
+	lists := func(n *node.Node, want string) {
+		t.Helper()
+		if info, err := n.Info(t.Context()); err != nil || strings.Join(info.Runtimes, " ") != want {
+			t.Errorf("got %+v, %v; want %s", info, err, want)
+		}
+	}
+	usual, broken := open(), open(api.RuntimeGVisor, api.RuntimeNative)
+	lists(usual, "native")
+	wantError(t, errorOf(usual.Create(t.Context(), api.CreateRequest{Runtime: api.RuntimeGVisor})), api.CodeHostUnsupported, api.BlamePlatform)
+	lists(broken, "gvisor native")
+	wantError(t, errorOf(broken.Health(t.Context())), api.CodeUnhealthy, api.BlamePlatform)
+	if err := os.WriteFile(runsc, nil, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	lists(usual, "native gvisor")
+}
