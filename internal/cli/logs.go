@@ -70,7 +70,7 @@ These are the platform's own lines. For a sandbox's commands and their output, s
 	flags.Var(nonEmpty{&req.SandboxID}, "sandbox", "only lines about the sandbox `ID`, also after it is gone")
 	flags.Var(nonEmpty{&req.Job}, "job", "only lines about the job `NAME` and its sandboxes")
 	flags.Var(nonEmpty{&req.Project}, "project", "only lines about the project `NAME`")
-	flags.Var(nonEmpty{&req.Node}, "node", "only lines from or about the node `ID`")
+	flags.Var(nonEmpty{&req.Node}, "node", "only lines from or about the node `ID`, which is HOST:PORT for one that never answered")
 	flags.Var(nonEmpty{(*string)(&req.Level)}, "level", "only lines of this `LEVEL` or above: debug, info, warn or error")
 	flags.Var(nonEmpty{&req.Text}, "text", "only lines that have this `TEXT` in their message or a value")
 	flags.Var(moment{&req.Since}, "since", "only lines from then on: an age such as 15m, or a time such as '2026-03-01 14:00'")

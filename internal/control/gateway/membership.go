@@ -147,7 +147,8 @@ func (g *Gateway) poll(ctx context.Context, w *watch, known link.View) (answered
 		err = g.markUp(w, status, askedAt)
 	}
 	if err != nil && w.err == nil && w.member == nil {
-		g.log.Warn("cannot use a node", "address", w.probe.Address, "error", err)
+		// Until it has given its ID, its address is its name, as in alerts.
+		g.log.Warn("cannot use a node", "node", w.probe.Address, "address", w.probe.Address, "error", err)
 	}
 	if w.err = err; err != nil && g.markDown(w.member, err) {
 		g.publish()
