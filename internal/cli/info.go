@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/client"
 )
 
@@ -69,15 +71,32 @@ func (a *app) usageCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.report(usage, [][]string{
-				{"cpu", fmt.Sprintf("%.3f s", usage.CPUSeconds)},
-				{"memory", byteSize(usage.MemoryBytes)},
-				{"peak memory", byteSize(usage.PeakMemoryBytes)},
-				{"disk", byteSize(usage.DiskBytes)},
-				{"read", byteSize(usage.ReadBytes)},
-				{"written", byteSize(usage.WrittenBytes)},
-				{"processes", strconv.FormatInt(usage.Processes, 10)},
-			}...)
+			sandbox, err := c.Get(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return a.report(usage, usageRows(usage, sandbox)...)
 		}),
+	}
+}
+
+// usageRows tells a zero that was measured from one that the sandbox's waivers or runtime leave unmeasured.
+func usageRows(usage *api.Usage, sandbox *api.Sandbox) [][]string {
+	noMemory := slices.Contains(sandbox.Waivers, "memory-limit") || slices.Contains(sandbox.Waivers, "cgroups")
+	noDisk := slices.Contains(sandbox.Waivers, "disk-quota") || sandbox.Runtime == api.RuntimeDocker
+	size := func(bytes int64, unmeasured bool) string {
+		if bytes == 0 && unmeasured {
+			return "unknown"
+		}
+		return byteSize(bytes)
+	}
+	return [][]string{
+		{"cpu", fmt.Sprintf("%.3f s", usage.CPUSeconds)},
+		{"memory", size(usage.MemoryBytes, noMemory)},
+		{"peak memory", size(usage.PeakMemoryBytes, noMemory)},
+		{"disk", size(usage.DiskBytes, noDisk)},
+		{"read", size(usage.ReadBytes, noDisk)},
+		{"written", size(usage.WrittenBytes, noDisk)},
+		{"processes", strconv.FormatInt(usage.Processes, 10)},
 	}
 }
