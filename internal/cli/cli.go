@@ -7,13 +7,16 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/client"
+	"github.com/sandlot-rl/sandlot/internal/cli/configfile"
 	"github.com/sandlot-rl/sandlot/internal/service"
 	"github.com/sandlot-rl/sandlot/internal/version"
 )
@@ -82,7 +85,7 @@ With no URL they need no server, and work on the directory SANDLOT_DATA.`,
 		SilenceUsage:  true,
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print results and errors as JSON")
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError(cmd, "%v", err) })
+	root.SetFlagErrorFunc(flagError)
 	root.AddCommand(
 		a.nodeCommand(), a.runCommand(), a.createCommand(), a.execCommand(), a.copyCommand(), a.filesCommand(), a.forwardCommand(),
 		a.listCommand(), a.removeCommand(), a.ttlCommand(), a.imageCommand(), a.infoCommand(),
@@ -167,6 +170,14 @@ func group(parent *cobra.Command, children ...*cobra.Command) *cobra.Command {
 
 func usageError(cmd *cobra.Command, format string, args ...any) error {
 	return api.Errorf(api.CodeInvalidRequest, "%s; see %s --help", fmt.Sprintf(format, args...), cmd.CommandPath())
+}
+
+// flagError words a bad number or switch as the config file does.
+func flagError(cmd *cobra.Command, err error) error {
+	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok && (errors.Is(err, strconv.ErrSyntax) || errors.Is(err, strconv.ErrRange)) {
+		return usageError(cmd, "--%s %v", bad.GetFlag().Name, configfile.Refusal(bad.GetFlag().Value.Type(), bad.GetValue(), err))
+	}
+	return usageError(cmd, "%v", err)
 }
 
 // takes checks the number of arguments. A negative most is no bound.

@@ -126,14 +126,14 @@ func (s Setting) Set(flag *pflag.Flag) error {
 	}
 	for _, value := range s.Values {
 		if err := flag.Value.Set(value); err != nil {
-			return refusal(flag.Value.Type(), value, err)
+			return Refusal(flag.Value.Type(), value, err)
 		}
 	}
 	return nil
 }
 
-// refusal rewords what strconv says.
-func refusal(kind, value string, err error) error {
+// Refusal rewords what strconv says of a value for a flag of that type. It follows the flag's name.
+func Refusal(kind, value string, err error) error {
 	wanted := "a number such as 0.5"
 	switch {
 	case errors.Is(err, strconv.ErrRange):
