@@ -73,6 +73,7 @@ func TestAFaultInTheConfigFileNamesItsLine(t *testing.T) {
 		"gateway:\n  listen: :70700":     "line 2: address 70700: invalid port",
 		"node:\n  waive: disk_quota":     `line 2: --waive cannot have "disk_quota"`,
 		"node:\n  runtimes: runc":        `line 2: --runtimes cannot have "runc"`,
+		"node:\n  log-level: loud":       `line 2: log-level cannot be "loud": want debug, info, warn or error`,
 		"node:\n  log-format: xml":       "line 2: --log-format must be",
 		"node:\n  allow-source: anyone":  "line 2: --allow-source takes",
 		"node:\n  tls-cert: missing.pem": "line 2: --tls-cert and --tls-key must",

@@ -30,7 +30,7 @@ const (
 )
 
 func (a *app) envServeCommand() *cobra.Command {
-	var source, name, host, levelName, module string
+	var source, name, host, module string
 	var port uint16
 	var level slog.Level
 	cmd := &cobra.Command{
@@ -46,11 +46,8 @@ Hidden state is signed with ` + secretVariable + `, or else with a new random se
 			if len(args) == 1 && strings.HasPrefix(args[0], "python") && module == "llenvs.container" {
 				args = nil
 			}
-			switch {
-			case source == "" || host == "":
+			if source == "" || host == "" {
 				return usageError(cmd, "--config is required, and --host cannot be empty")
-			case level.UnmarshalText([]byte(strings.TrimSuffix(strings.ToUpper(levelName), "ING"))) != nil:
-				return usageError(cmd, "--log-level must be DEBUG, INFO, WARNING or ERROR")
 			}
 			return takes(0, 0)(cmd, args)
 		},
@@ -72,7 +69,7 @@ Hidden state is signed with ` + secretVariable + `, or else with a new random se
 	flags.StringVar(&name, "name", "", "serve the environment `NAME` of a file that has several")
 	flags.StringVar(&host, "host", cmp.Or(os.Getenv(launch.HostVariable), "127.0.0.1"), "listen on `ADDRESS`")
 	flags.Uint16Var(&port, "port", 8080, "listen on `PORT`; 0 picks a free one")
-	flags.StringVar(&levelName, "log-level", "INFO", "least `LEVEL` to log: DEBUG, INFO, WARNING or ERROR")
+	flags.Var(logLevel{&level}, "log-level", "least `LEVEL` to log: debug, info, warn or error")
 	flags.StringVarP(&module, "module", "m", "", "")
 	flags.Lookup("module").Hidden = true
 	return cmd

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
@@ -34,6 +35,28 @@ func (s *seconds) Set(text string) error {
 	}
 	*s = seconds(value)
 	return nil
+}
+
+// logLevel is a flag that takes a level in either case, and warning for warn.
+type logLevel struct{ into *slog.Level }
+
+func (l logLevel) Type() string { return "level" }
+
+func (l logLevel) String() string { return levelName(l.into.String()) }
+
+func (l logLevel) Set(text string) error {
+	if l.into.UnmarshalText([]byte(levelName(text))) != nil {
+		return errors.New("want debug, info, warn or error")
+	}
+	return nil
+}
+
+// levelName returns a level as the API spells it.
+func levelName(text string) string {
+	if text = strings.ToLower(text); text == "warning" {
+		return string(api.LogWarn)
+	}
+	return text
 }
 
 // pairs is a repeatable KEY=VALUE flag. Commas are part of the value.

@@ -42,7 +42,7 @@ These are the platform's own lines. For a sandbox's commands and their output, s
 			if len(ids) == 1 {
 				req.SandboxID = ids[0]
 			}
-			req.Level = api.LogLevel(strings.ToLower(string(req.Level))) // lines show it in capitals
+			req.Level = api.LogLevel(levelName(string(req.Level)))
 			if last == 0 {
 				_, err := eachLogPage(ctx, c, req, 0, a.printLines)
 				return err

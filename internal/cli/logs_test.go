@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -42,6 +43,15 @@ func TestAMomentIsAnAgeOrATime(t *testing.T) {
 	for _, text := range []string{"", "-5m", "90", "yesterday", "2026-13-01"} {
 		if (moment{&got}).Set(text) == nil {
 			t.Errorf("%q is taken", text)
+		}
+	}
+}
+
+func TestALogLevelHasItsUsualSpellings(t *testing.T) {
+	var got slog.Level
+	for text, want := range map[string]slog.Level{"WARNING": slog.LevelWarn, "warn": slog.LevelWarn, "Debug": slog.LevelDebug, "ERROR": slog.LevelError} {
+		if err := (logLevel{&got}).Set(text); err != nil || got != want {
+			t.Errorf("%s: got %v, %v", text, got, err)
 		}
 	}
 }

@@ -127,7 +127,7 @@ type logOptions struct {
 
 func (o *logOptions) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.format, "log-format", "", "`FORMAT` of the log on stderr: text or json (default text, or json with --json)")
-	flags.TextVar(&o.level, "log-level", slog.LevelInfo, "least `LEVEL` to log: debug, info, warn or error")
+	flags.Var(logLevel{&o.level}, "log-level", "least `LEVEL` to log: debug, info, warn or error")
 }
 
 func (o *logOptions) logger(cmd *cobra.Command, jsonByDefault bool) (*slog.Logger, error) {
