@@ -166,6 +166,9 @@ func (p *parser) hint(section, key string) string {
 	if home := p.whereItBelongs(key); home != "" {
 		return "; " + home
 	}
+	if flag := lookUp(p.sections[section], key+"-file"); flag != nil {
+		return "; put the value in a file, and name that with " + flag.Name
+	}
 	var known []string
 	p.sections[section].VisitAll(func(flag *pflag.Flag) {
 		if flag.Name != key {

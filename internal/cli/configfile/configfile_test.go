@@ -17,6 +17,7 @@ const path = "/etc/sandlot/config.yaml"
 func sections() Sections {
 	node, gateway := pflag.NewFlagSet("", pflag.ContinueOnError), pflag.NewFlagSet("", pflag.ContinueOnError)
 	node.String("config", "", "`FILE`")
+	node.String("api-key-file", "", "`FILE`")
 	node.String("data", "", "`DIR`")
 	node.String("criu", "", "`PATH`")
 	node.String("zone", "", "`NAME`")
@@ -88,6 +89,7 @@ var settings = map[string]string{
 	"node: {volume-root: ['a:ro', /b]}":    "volume-root=[/etc/sandlot/a:ro,/b]",
 
 	"node:\n  pol: 1":                       `line 2: node has no setting "pol"; did you mean pool?`,
+	"node:\n  api_key: secret":              `line 2: node has no setting "api_key"; put the value in a file, and name that with api-key-file`,
 	"node:\n  config: other.yaml":           `line 2: node has no setting "config"`,
 	"node:\n  nodes: [a]":                   "line 2: node has no setting \"nodes\"; it belongs, indented, beneath `gateway:`",
 	"node:\npool: 1":                        "line 2: \"pool\" is no section; it belongs, indented, beneath `node:`",
