@@ -79,6 +79,9 @@ func TestANodeWithNothingGranted(t *testing.T) {
 	check(t, unix.Mount("tmpfs", "/dev/net", "tmpfs", 0, "mode=755"))
 	check(t, errors.Join(unix.Mknod("/dev/net/tun", unix.S_IFCHR, int(unix.Mkdev(10, 200))), os.Chmod("/dev/net/tun", 0o666)))
 	a := newAccount(t, grants{})
+	check(t, os.Chmod("/dev/net/tun", 0o600))
+	a.refused("sandlot run --allow "+listener.Addr().String()+" true", "/dev/net/tun (see `sandlot doctor`)")
+	check(t, os.Chmod("/dev/net/tun", 0o666))
 	a.sh("mkdir shared")
 	n := a.serve(t, "--volume-root", a.Home+"/shared")
 	b := create(t, n, api.CreateRequest{

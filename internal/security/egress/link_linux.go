@@ -67,7 +67,7 @@ func OpenDevice() (*os.File, error) { return openDevice(sandboxAddress) }
 func openDevice(address netip.Addr) (_ *os.File, err error) {
 	tun, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, api.Errorf(api.CodeHostUnsupported, "a network needs /dev/net/tun: %w", err)
+		return nil, api.Errorf(api.CodeHostUnsupported, "a network needs /dev/net/tun (see `sandlot doctor`): %w", err)
 	}
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	defer unix.Close(socket)
