@@ -4,6 +4,7 @@ const { Parser } = await import("/console/terminal/parser.js");
 const { encodePaste } = await import("/console/terminal/keys.js");
 const { Sampler } = await import("/console/lib/samples.js");
 const { readResults, score } = await import("/console/lib/scores.js");
+const { relative } = await import("/console/lib/format.js");
 const { Steps } = await import("/console/lib/steps.js");
 
 const failures = [];
@@ -97,3 +98,6 @@ for (const [seq, type] of Object.entries({ 3: "exec_started", 4: "program_starte
   steps.add({ seq: Number(seq), type, exec_id: type === "destroyed" ? undefined : "e", time: "2026-01-01T00:00:00Z" });
 }
 equal("steps", [steps.all.length, steps.lost, steps.all[0].activity.length, steps.all[0].end.seq], [2, 3, 1, 7]);
+
+equal("no date", ["1970-01-01T00:00:00Z", "0001-01-01T00:00:00Z"].map(relative), ["–", "–"]);
+equal("a date", relative(new Date(Date.now() - 3 * 86400e3).toISOString()), "3 d ago");

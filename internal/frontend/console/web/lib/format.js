@@ -29,6 +29,7 @@ export function duration(seconds) {
 }
 
 export function relative(time) {
+  if (!(Date.parse(time) > 0)) return none; // images give time zero to files that have no date
   const seconds = Math.round((Date.parse(time) - Date.now()) / 1000);
   if (seconds === 0) return "now";
   return seconds < 0 ? `${duration(-seconds)} ago` : `in ${duration(seconds)}`;
