@@ -33,6 +33,9 @@ func TestNoFlagShowsAParsersOwnError(t *testing.T) {
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if flag.Value.Type() == "duration" && (refusal(cmd, "--"+flag.Name+"=90") != "" || flag.Value.String() != "90" && flag.Value.String() != "1m30s") {
+				t.Errorf("%s --%s does not take 90 as seconds", cmd.CommandPath(), flag.Name)
+			}
 			for _, value := range []string{"x", "-1", "1e999", "99999999999999999999"} {
 				if got := refusal(cmd, "--"+flag.Name+"="+value); strings.Contains(got, "strconv") {
 					t.Error(got)

@@ -57,8 +57,8 @@ left after healing.`,
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Tools, "tools", "", "`DIR` of etcd, kube-apiserver and helm (default on PATH)")
 	flags.Float64Var(&opts.Rate, "rate", opts.Rate, "sandboxes that begin each second")
-	flags.DurationVar(&opts.Hold, "hold", opts.Hold, "least length of each fault")
-	flags.DurationVar(&opts.Limit, "limit", opts.Limit, "longest that a create may take during a fault; 0 is no limit")
+	flags.Var((*span)(&opts.Hold), "hold", "least length of each fault")
+	flags.Var((*span)(&opts.Limit), "limit", "longest that a create may take during a fault; 0 is no limit")
 	flags.BoolVar(&keep, "keep", false, "keep the cluster's directory, with the log of each process")
 	return cmd
 }

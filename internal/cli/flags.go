@@ -37,6 +37,20 @@ func (s *seconds) Set(text string) error {
 	return nil
 }
 
+// span is seconds for a time.Duration.
+type span time.Duration
+
+func (s *span) Type() string { return "duration" }
+
+func (s *span) String() string { return new(seconds(time.Duration(*s).Seconds())).String() }
+
+func (s *span) Set(text string) error {
+	var value seconds
+	err := value.Set(text)
+	*s = span(value.duration())
+	return err
+}
+
 // logLevel is a flag that takes a level in either case, and warning for warn.
 type logLevel struct{ into *slog.Level }
 

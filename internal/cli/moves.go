@@ -33,7 +33,7 @@ func (a *app) drainCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&req.Cancel, "cancel", false, "let it take new sandboxes again")
-	cmd.Flags().DurationVar(&wait, "wait", 0, "wait up to `DURATION` until it is empty, and fail if it is not")
+	cmd.Flags().Var((*span)(&wait), "wait", "wait up to `DURATION` until it is empty, and fail if it is not")
 	cmd.MarkFlagsMutuallyExclusive("cancel", "wait")
 	return cmd
 }
