@@ -146,3 +146,10 @@ func (l latencies) figures(name, peer string, peers latencies) (p50, p99 Figure)
 	return figure(name+", p50", l.percentile(50), milliseconds).beside(peer, peers.percentile(50)),
 		figure(name+", p99", l.percentile(99), milliseconds).beside(peer, peers.percentile(99))
 }
+
+// medianInterval returns the places, among that many sorted samples, between which their true median lies with 95% confidence.
+func medianInterval(samples int) (low, high int, ok bool) {
+	// The samples below the median are as many as the heads of a fair coin.
+	low = int((float64(samples)+1-1.96*math.Sqrt(float64(samples)))/2) - 1
+	return low, samples - 1 - low, low >= 0
+}

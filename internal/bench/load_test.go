@@ -98,3 +98,12 @@ func TestVerdicts(t *testing.T) {
 		}
 	}
 }
+
+func TestMedianInterval(t *testing.T) {
+	// From the binomial distribution: the ranks that leave at most 2.5% on each side.
+	for samples, rank := range map[int]int{1: 0, 5: 0, 6: 1, 10: 2, 50: 18, 100: 40} {
+		if low, high, ok := medianInterval(samples); ok != (rank > 0) || ok && (low != rank-1 || high != samples-rank) {
+			t.Errorf("%d samples: got %d, %d, %v; want the rank %d from each end", samples, low, high, ok, rank)
+		}
+	}
+}

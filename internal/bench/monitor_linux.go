@@ -26,9 +26,10 @@ const compile = `mkdir -p /c && cd /c && for i in $(seq 30); do
 	printf '#include <stdio.h>\n#include <stdlib.h>\n#include <pthread.h>\nint f%d(int n) { return printf("%%d", n * rand()); }\n' $i > f$i.c
 done && gcc -O2 -shared -fPIC -o lib.so f*.c`
 
+// measureMonitoring takes many short rounds, as a shared host's speed drifts within seconds by more than monitoring costs.
 func measureMonitoring(ctx context.Context, r *rig, result *Result) error {
 	defer func() { r.nodeFlags = nil }()
-	rounds := max(1, r.PeerSamples/5)
+	rounds, length := max(1, r.PeerSamples), max(r.Duration/60, 100*time.Millisecond)
 	var slower, fewer []float64
 	for round := range rounds {
 		var took, rate [2]float64 // on, off
@@ -45,11 +46,11 @@ func measureMonitoring(ctx context.Context, r *rig, result *Result) error {
 			if err != nil {
 				return err
 			}
-			compiles, err := sample(ctx, max(1, r.PeerSamples/10), operation(func(ctx context.Context) error { return r.exec(ctx, id, api.ExecRequest{Command: compile}) }).timed)
+			compiles, err := sample(ctx, 1, operation(func(ctx context.Context) error { return r.exec(ctx, id, api.ExecRequest{Command: compile}) }).timed)
 			if err != nil {
 				return fmt.Errorf("compile with gcc: %w", err)
 			}
-			l, err := runLoad(ctx, r.Concurrency[0], r.lifecycle, lasting(r.Duration/15))
+			l, err := runLoad(ctx, r.Concurrency[0], r.lifecycle, lasting(length))
 			if err := errors.Join(err, l.firstError); err != nil {
 				return err
 			}
@@ -60,7 +61,9 @@ func measureMonitoring(ctx context.Context, r *rig, result *Result) error {
 	slices.Sort(slower)
 	slices.Sort(fewer)
 	result.add(figure("added to a compile, median", slower[rounds/2], "%").atMost(5), figure("taken from the lifecycle rate, median", fewer[rounds/2], "%").atMost(5))
-	result.note("%d rounds, each a node with and one without. Each compiles 30 small C files, then runs lifecycles for %v.", rounds, (r.Duration / 15).Round(time.Millisecond))
-	result.note("Single rounds gave %.1f to %.1f%%, and %.1f to %.1f%%.", slower[0], slower[rounds-1], fewer[0], fewer[rounds-1])
+	result.note("%d rounds, each a node with and one without. Each compiles 30 small C files, then runs lifecycles for %v.", rounds, length.Round(time.Millisecond))
+	if low, high, ok := medianInterval(rounds); ok {
+		result.note("With 95%% confidence the medians lie within %.1f to %.1f%%, and %.1f to %.1f%%.", slower[low], slower[high], fewer[low], fewer[high])
+	}
 	return nil
 }
