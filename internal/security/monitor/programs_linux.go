@@ -135,6 +135,22 @@ func (p *program) appendText(reader asm.BuiltinFunc) {
 	p.emit(asm.Add.Reg(rLength, asm.R0), asm.And.Imm(rLength, offsetMask))
 }
 
+// appendUserText does not try to read a null pointer, which would cost a page fault in most calls.
+func (p *program) appendUserText() {
+	null, done := p.newLabel(), p.newLabel()
+	p.emit(asm.JEq.Imm(asm.R0, 0, null))
+	p.appendText(asm.FnProbeReadUserStr)
+	p.emit(asm.Ja.Label(done))
+	p.place(null)
+	p.appendNoText()
+	p.place(done)
+}
+
+func (p *program) appendNoText() {
+	p.pointTo(asm.R1, rRecord, headerBytes)
+	p.emit(asm.Add.Reg(asm.R1, rLength), asm.StoreImm(asm.R1, 0, 0, asm.Byte), asm.Add.Imm(rLength, 1), asm.And.Imm(rLength, offsetMask))
+}
+
 // beginWithRaw copies as many of the process's bytes at R3 as R0 says, up to 255.
 func (p *program) beginWithRaw() {
 	p.unless(func(l string) asm.Instruction { return asm.JLT.Imm(asm.R0, textBytes, l) }, func() { p.emit(asm.Mov.Imm(asm.R0, textBytes-1)) })
@@ -205,10 +221,8 @@ func (p *program) onExec() asm.Instructions {
 	p.follow("mm_struct", "arg_end")
 	p.emit(asm.LoadMem(asm.R3, asm.RFP, sDentry, asm.DWord), asm.Sub.Reg(asm.R0, asm.R3))
 	p.beginWithRaw()
-	for range 2 {
-		p.emit(asm.Mov.Imm(asm.R0, 0))
-		p.appendText(asm.FnProbeReadKernelStr)
-	}
+	p.appendNoText()
+	p.appendNoText()
 	p.emit(asm.Mov.Reg(asm.R0, rOther))
 	p.follow("mm_struct", "exe_file")
 	p.emit(asm.Add.Imm(asm.R0, p.offset("file", "f_path")))
@@ -291,7 +305,7 @@ func (p *program) onReturn() asm.Instructions {
 	p.beginWithRaw()
 	for _, field := range [...]int16{rowPath, rowOther} {
 		p.argument(field)
-		p.appendText(asm.FnProbeReadUserStr)
+		p.appendUserText()
 	}
 	whole, fromCwd, walk := p.newLabel(), p.newLabel(), p.newLabel()
 	p.emit(
