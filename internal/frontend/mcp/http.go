@@ -130,18 +130,25 @@ func (h *Handler) start(svc service.Service, key keyDigest) (*visit, error) {
 	defer h.mu.Unlock()
 	if h.life.Err() != nil {
 		return nil, api.Errorf(api.CodeUnavailable, "the server is stopping")
-	} else if h.perKey[key] >= h.opts.MaxSessions {
-		return nil, api.Errorf(api.CodeTooManyOperations, "this key has all of its %d sessions: end one", h.opts.MaxSessions)
+	} else if err := h.checkRoom(key); err != nil {
+		return nil, err
 	}
 	v := &visit{session: newSession(h.life, svc, &h.opts), key: key, closed: make(chan struct{}), requests: 1}
 	v.idle = time.AfterFunc(h.opts.SessionTimeout, v.end)
 	v.idle.Stop()
-	h.perKey[key]++
 	h.closing.Go(func() { h.closeAtEnd(v) })
 	return v, nil
 }
 
-// register lists a session before its client learns its ID.
+// checkRoom needs the caller to hold h.mu.
+func (h *Handler) checkRoom(key keyDigest) error {
+	if h.perKey[key] >= h.opts.MaxSessions {
+		return api.Errorf(api.CodeTooManyOperations, "this key has all of its %d sessions: end one", h.opts.MaxSessions)
+	}
+	return nil
+}
+
+// register lists a session before its client learns its ID. It counts only from here, as a client's first request is often a probe.
 func (h *Handler) register(next sdk.MethodHandler) sdk.MethodHandler {
 	return func(ctx context.Context, method string, req sdk.Request) (sdk.Result, error) {
 		result, err := next(ctx, method, req)
@@ -151,9 +158,15 @@ func (h *Handler) register(next sdk.MethodHandler) sdk.MethodHandler {
 		v, conn := ctx.Value(visitKey{}).(*visit), req.GetSession().(*sdk.ServerSession)
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if v.life.Err() != nil {
+		if err = v.life.Err(); err == nil && v.conn == nil {
+			err = h.checkRoom(v.key)
+		}
+		if err != nil {
 			go conn.Close() // which waits for this call
-			return nil, v.life.Err()
+			return nil, err
+		}
+		if v.conn == nil {
+			h.perKey[v.key]++
 		}
 		v.conn, h.byID[conn.ID()] = conn, v
 		return result, nil
@@ -165,7 +178,6 @@ func (h *Handler) leave(v *visit) {
 	defer h.mu.Unlock()
 	if v.requests--; v.conn == nil {
 		v.end()
-		h.uncount(v.key) // at once, as a client's first request is often only a probe
 	} else if v.requests == 0 && v.life.Err() == nil {
 		v.idle.Reset(h.opts.SessionTimeout)
 	}

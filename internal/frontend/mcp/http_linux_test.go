@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -80,6 +81,24 @@ func TestTheDoor(t *testing.T) {
 	check(t, c.Close())
 	s.wantStatus(404, "POST", ping, "Mcp-Session-Id", c.ID())
 	s.wantStatus(200, "POST", initialize)
+}
+
+func TestAProbeTakesNoSessionsPlace(t *testing.T) {
+	s := serve(t, func(o *mcp.Options) { o.MaxSessions = 1 })
+	body, sender := io.Pipe()
+	probe := httptest.NewRequestWithContext(t.Context(), "POST", s.url, body)
+	probe.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}, "Authorization": {"Bearer good"}}
+	var served sync.WaitGroup
+	served.Go(func() {
+		defer body.Close()
+		s.handler.ServeHTTP(httptest.NewRecorder(), probe)
+	})
+	defer served.Wait()
+	defer sender.Close()
+	_, err := io.WriteString(sender, "{") // it returns once the probe is being read
+	check(t, err)
+	s.wantStatus(200, "POST", initialize)
+	s.wantStatus(429, "POST", initialize)
 }
 
 func TestNoSandboxIsMadeWithoutASession(t *testing.T) {
