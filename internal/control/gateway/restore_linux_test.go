@@ -116,7 +116,6 @@ func TestALostNodesSandboxesAreRestoredOnce(t *testing.T) {
 				return false
 			}
 		}
-		return true
+		return !slices.ContainsFunc(registry.Tags(t, "tier"), func(tag string) bool { return strings.HasPrefix(tag, "sandbox-") })
 	})
-	f.same(slices.ContainsFunc(registry.Tags(t, "tier"), func(tag string) bool { return strings.HasPrefix(tag, "sandbox-") }), false)
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/klauspost/compress/zstd"
@@ -62,7 +63,7 @@ func (s *Shelf) put(ctx context.Context, id, alias string, write func(context.Co
 	r.Digest = digestOf(document)
 	// The draft comes first, so that whatever fails, no manifest is forgotten in the registry.
 	if err = s.write(r, draftSuffix); err == nil {
-		err = repo.PutManifest(ctx, cmp.Or(alias, r.Tag), document)
+		err = putManifest(ctx, repo, cmp.Or(alias, r.Tag), document)
 	}
 	if err == nil {
 		err = confirm(ctx, repo, r)
@@ -72,6 +73,20 @@ func (s *Shelf) put(ctx context.Context, id, alias string, write func(context.Co
 		return err
 	}
 	return s.accept(r)
+}
+
+// putManifest waits a while for the answer even if ctx ends. The registry goes on with a request that is
+// given up, and could store the manifest after it has been told to delete it.
+func putManifest(ctx context.Context, repo *registry.Repository, tag string, document []byte) error {
+	const grace = 5 * time.Second
+	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	err := repo.PutManifest(patient, tag, document)
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 // confirm asks the registry for all that a receipt stands for.
