@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/client"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 )
 
 const (
@@ -59,14 +60,13 @@ func createSandbox(ctx context.Context, c *client.Client, req api.CreateRequest)
 // creating returns a context that outlasts ctx by a moment, or a sandbox could be made whose ID
 // nobody learns.
 func creating(ctx context.Context, image string) (patient context.Context, done func()) {
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	disarm := context.AfterFunc(ctx, func() { time.AfterFunc(slowCreate, cancel) })
+	patient, release := duration.Linger(ctx, slowCreate)
 	notice := time.AfterFunc(slowCreate, func() {
 		if image != "" && image != api.HostImage && isTerminal(os.Stderr) {
 			warn("waiting for the image %s, or for room on the node", image)
 		}
 	})
-	return patient, func() { notice.Stop(); disarm(); cancel() }
+	return patient, func() { notice.Stop(); release() }
 }
 
 // discard destroys a sandbox even if ctx has ended. A failure does not change the exit status.

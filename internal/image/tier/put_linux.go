@@ -17,6 +17,7 @@ import (
 
 	"github.com/sandlot-rl/sandlot/api"
 	"github.com/sandlot-rl/sandlot/internal/durable"
+	"github.com/sandlot-rl/sandlot/internal/duration"
 	"github.com/sandlot-rl/sandlot/internal/image/delta"
 	"github.com/sandlot-rl/sandlot/internal/image/registry"
 )
@@ -78,13 +79,12 @@ func (s *Shelf) put(ctx context.Context, id, alias string, write func(context.Co
 // putManifest waits a while for the answer even if ctx ends. The registry goes on with a request that is
 // given up, and could store the manifest after it has been told to delete it.
 func putManifest(ctx context.Context, repo *registry.Repository, tag string, document []byte) error {
-	const grace = 5 * time.Second
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	const grace = 5 * time.Second
+	patient, release := duration.Linger(ctx, grace)
+	defer release()
 	err := repo.PutManifest(patient, tag, document)
 	return cmp.Or(context.Cause(ctx), err)
 }
