@@ -43,7 +43,7 @@ func MountUsr(dataDir string) (covered []string, _ error) {
 		return nil, api.Errorf(api.CodeHostUnsupported, "the host has no /usr: %w", err)
 	}
 	p, target := &Plan{Usr: usr, root: "/"}, filepath.Join(UsrLayer(dataDir), "usr")
-	covers := map[bool]string{true: UsrLayer(dataDir) + "-covers/directory", false: UsrLayer(dataDir) + "-covers/file"}
+	covers := coversIn(dataDir)
 	UnmountUsr(dataDir)
 	if err := errors.Join(p.moveUsr(), p.maskState(), os.MkdirAll(target, 0o755), os.Chmod(target, 0o755),
 		os.MkdirAll(covers[true], 0o755), os.Chmod(covers[true], 0o755), os.WriteFile(covers[false], nil, 0o644)); err != nil {
@@ -73,9 +73,14 @@ func MountUsr(dataDir string) (covered []string, _ error) {
 	return covered, nil
 }
 
+// coversIn names an empty directory and an empty file, by whether what they hide is a directory.
+func coversIn(dataDir string) map[bool]string {
+	return map[bool]string{true: UsrLayer(dataDir) + "-covers/directory", false: UsrLayer(dataDir) + "-covers/file"}
+}
+
 // CheckUsrOverlay says why that mount can be no overlay's layer, as when the host has mounts beneath /usr.
 func CheckUsrOverlay(dataDir string) error {
-	empty := UsrLayer(dataDir) + "-covers/directory"
+	empty := coversIn(dataDir)[true]
 	escape := strings.NewReplacer(`\`, `\\`, ":", `\:`, ",", `\,`).Replace
 	if err := unix.Mount("overlay", empty, "overlay", unix.MS_RDONLY, "userxattr,lowerdir="+escape(empty)+":"+escape(UsrLayer(dataDir)+"/usr")); err != nil {
 		return fmt.Errorf("mount an overlay of /usr: %w", err)
