@@ -116,6 +116,7 @@ func TestALostNodesSandboxesAreRestoredOnce(t *testing.T) {
 				return false
 			}
 		}
-		return !slices.ContainsFunc(registry.Tags(t, "tier"), func(tag string) bool { return strings.HasPrefix(tag, "sandbox-") })
+		return true
 	})
+	f.same(slices.ContainsFunc(registry.Tags(t, "tier"), func(tag string) bool { return strings.HasPrefix(tag, "sandbox-") }), false)
 }
